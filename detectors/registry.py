@@ -1,0 +1,69 @@
+"""The detectors by name. Their halves are imported on demand, so that only workers pay for torch."""
+
+from functools import cache
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from detectors.errors import TocsinError
+
+if TYPE_CHECKING:
+    from detectors.model import Model
+
+DEFAULT_DETECTOR = "cs-lstm"
+SHIPPED_FOLDER = Path(__file__).parent / "shipped"
+
+
+class Entry(NamedTuple):
+    settings: str  # a frozen msgspec.Struct whose defaults are the default preset; `PRESETS` on it names the others
+    scorer: str
+    network: str
+    shipped: str  # the folder of the weights that score a series with no model of its own
+    slow: bool = False  # its series get partitions and a queue of their own
+
+
+DETECTORS = {
+    "cs-lstm": Entry(
+        "detectors.cs_lstm.settings:Settings",
+        "detectors.cs_lstm.scorer:CsLstmScorer",
+        "detectors.cs_lstm.network:CsLstm",
+        shipped="cs-lstm",
+    ),
+}
+
+
+def entry(detector: str) -> Entry:
+    if detector not in DETECTORS:
+        raise TocsinError(f"unknown detector {detector!r}; choose from {', '.join(DETECTORS)}")
+    return DETECTORS[detector]
+
+
+def scorer_class(detector: str) -> Any:
+    return resolve_name(entry(detector).scorer)
+
+
+def network_class(detector: str) -> Any:
+    return resolve_name(entry(detector).network)
+
+
+def settings_of(detector: str, values: dict[str, Any], preset: str = "default") -> Any:
+    """A detector's checked settings: a preset with `values` on top. Values may be text, as from the command line."""
+    import msgspec
+
+    settings_class = resolve_name(entry(detector).settings)
+    presets = {"default": {}, **settings_class.PRESETS}
+    if preset not in presets:
+        raise TocsinError(f"{detector} has no preset {preset!r}; choose from {', '.join(presets)}")
+    try:
+        return msgspec.convert({**presets[preset], **values}, settings_class, strict=False)
+    except msgspec.ValidationError as error:
+        known = ", ".join(settings_class.__struct_fields__)
+        raise TocsinError(f"bad setting for {detector}: {error}. Its settings are {known}") from None
+
+
+@cache
+def shipped_model(detector: str) -> "Model":
+    from detectors.model import Model
+
+    folder = entry(detector).shipped
+    return Model.load(SHIPPED_FOLDER / folder, f"{folder}@shipped")

@@ -1,0 +1,1 @@
+"""Ordering, thresholds and alerts. No I/O and no clock: time arrives in the records."""

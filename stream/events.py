@@ -1,0 +1,67 @@
+"""What comes out of the engine. docs/messages.md describes each field for subscribers."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import msgspec
+import numpy as np
+
+
+class Scores(NamedTuple):
+    """Scored samples as columns. Those of one series are in time order. The text columns are object arrays."""
+
+    key: np.ndarray  # per sample: the series' key
+    name: np.ndarray  # per sample: str
+    labels: np.ndarray  # per sample: dict, shared between samples
+    model: str
+    time_ms: np.ndarray  # int64 per sample
+    score: np.ndarray  # float64 per sample
+    warming_up: np.ndarray  # bool per sample
+    alerting: np.ndarray  # bool per sample: an alert of its series was open
+    first_cell: np.ndarray  # int64 per sample, plus one: sample i owns cells first_cell[i]:first_cell[i + 1]
+    channel: np.ndarray  # per cell: str
+    value: np.ndarray  # float64 per cell, like the next three; NaN where there is none
+    expected: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+class Culprit(msgspec.Struct):
+    channel: str
+    value: float
+    expected: float
+    lower: float
+    upper: float
+    blame: float  # its share; those of one alert add up to at most 1
+
+
+class Alert(msgspec.Struct, kw_only=True):
+    id: str
+    name: str
+    labels: dict[str, str]
+    state: Literal["firing", "resolved"]
+    kind: Literal["anomaly", "no_data"]
+    started_at: int
+    fired_at: int
+    ended_at: int | None = None
+    end_reason: Literal["recovered", "new_normal", "suspended", "returned", "expired"] | None = None
+    peak_score: float | None = None
+    model: str | None = None
+    channels: list[Culprit] = []
+    summary: str
+
+
+class Rejection(msgspec.Struct, omit_defaults=True):
+    cause: str  # one word to count by: "malformed", "late", "conflict", "future", "limit"
+    reason: str
+    topic: str | None = None
+    partition: int | None = None
+    offset: int | None = None
+    original: bytes | None = None  # the record; past routing, the sample in the native format
+
+
+@dataclass
+class Output:
+    scores: list[Scores] = field(default_factory=list)
+    alerts: list[Alert] = field(default_factory=list)
+    rejections: list[Rejection] = field(default_factory=list)

@@ -1,0 +1,167 @@
+"""Rules: which series they match, and what they choose for them."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, time, timedelta
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal, get_args
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from detectors.registry import DEFAULT_DETECTOR, DETECTORS
+
+Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+DAY_MS = 86_400_000
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_DURATION_PART = r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d|w)\s*"
+
+
+def parse_duration(text: Any) -> timedelta:
+    """`90s`, `1h30m`, or a number of seconds."""
+    if isinstance(text, timedelta):
+        return text
+    if re.fullmatch(r"\d{1,10}(\.\d+)?", str(text)):
+        return timedelta(seconds=float(text))
+    if not re.fullmatch(f"(?:{_DURATION_PART})+", str(text)):
+        raise ValueError("expected a duration such as 30s, 5m or 1h30m")
+    seconds = sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_DURATION_PART, text))
+    if seconds > 1e10:
+        raise ValueError("expected a duration of under 300 years")
+    return timedelta(seconds=seconds)
+
+
+Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
+GroupName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=100)]
+
+
+def milliseconds(duration: timedelta) -> int:
+    return round(duration.total_seconds() * 1000)
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Gate(_Section):
+    """A series counts only while one of its channels is within these bounds."""
+
+    channel: str
+    above: float | None = None
+    below: float | None = None
+
+    @model_validator(mode="after")
+    def _has_a_bound(self) -> "Gate":
+        if self.above is None and self.below is None:
+            raise ValueError("a gate needs `above` or `below`")
+        return self
+
+
+class Maintenance(_Section):
+    """Once, from `start` to `end`; or on some `days` of every week, `at` a time of day, for a `duration`."""
+
+    start: AwareDatetime | None = None
+    end: AwareDatetime | None = None
+    days: tuple[Weekday, ...] = get_args(Weekday)
+    at: time | None = None
+    duration: Duration | None = None
+    zone: ZoneInfo = ZoneInfo("UTC")
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> "Maintenance":
+        given = self.model_fields_set
+        if given != {"start", "end"} and given - {"days", "zone"} != {"at", "duration"}:
+            raise ValueError("give `start` and `end`; or `at` and `duration`, with `days` and `zone` if needed")
+        if self.start and self.end and self.end <= self.start:
+            raise ValueError("`end` must be after `start`")
+        if self.duration and self.duration > timedelta(days=7):
+            raise ValueError("a weekly window lasts at most 7d")
+        return self
+
+    def covers(self, time_ms: np.ndarray) -> np.ndarray:
+        if self.start and self.end:
+            return (time_ms >= self.start.timestamp() * 1000) & (time_ms < self.end.timestamp() * 1000)
+        assert self.at is not None
+        assert self.duration is not None
+        # A window that covers a sample opened within the week before it, give or take the zone's offset.
+        day_numbers = np.unique(np.unique(time_ms // DAY_MS)[:, None] + np.arange(-8, 2)).clip(-700_000, 2_900_000)
+        dates = (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(days=day) for day in day_numbers.tolist())
+        opens = [
+            datetime.combine(date, self.at, self.zone).timestamp() * 1000
+            for date in dates
+            if get_args(Weekday)[date.weekday()] in self.days
+        ]
+        opens_ms = np.array([-np.inf, *opens])
+        return time_ms < opens_ms[np.searchsorted(opens_ms, time_ms, "right") - 1] + milliseconds(self.duration)
+
+
+class Policy(_Section):
+    """How one series is treated. docs/rules.md explains each key."""
+
+    detector: str = DEFAULT_DETECTOR
+    group: GroupName | None = None
+    false_alerts_per_week: float = Field(0.25, gt=0, le=1000)
+    direction: Literal["up", "down", "both"] = "both"
+    min_deviation: float = Field(0, ge=0)
+    min_relative_deviation: float = Field(0, ge=0)
+    fire_after: Duration = timedelta(0)
+    resolve_after: Duration | None = None
+    ignore: bool = False
+    no_data: bool = True
+    counter: bool | None = None
+    join: str | None = Field(None, min_length=1)
+    gate: Gate | None = None
+    maintenance: tuple[Maintenance, ...] = ()
+
+    @field_validator("detector")
+    @classmethod
+    def _is_known(cls, detector: str) -> str:
+        if detector not in DETECTORS:
+            raise ValueError(f"choose from {', '.join(DETECTORS)}")
+        return detector
+
+    @property
+    def model_group(self) -> str:
+        """The series of one group share a model. By default, all that use one detector."""
+        return self.group or self.detector
+
+
+class Rule(Policy):
+    """The keys it sets apply to series whose name and labels match its patterns, where `*` is any text."""
+
+    name: str = "*"
+    labels: dict[str, str] = {}
+
+    def matches(self, name: str, labels: dict[str, str]) -> bool:
+        # A rule that joins metrics also governs the series it makes of them.
+        return (fnmatchcase(name, self.name) or name == self.join) and all(
+            label in labels and fnmatchcase(labels[label], pattern) for label, pattern in self.labels.items()
+        )
+
+
+class Rules:
+    """Every rule that matches a series applies; where two set the same key, the later one wins."""
+
+    def __init__(self, rules: Sequence[Rule] = (), defaults: Policy | None = None) -> None:
+        self.rules, self.defaults = list(rules), defaults or Policy()
+        self._policies: dict[tuple[int, ...], Policy] = {}
+
+    def policy(self, name: str, labels: dict[str, str]) -> Policy:
+        matched = tuple(index for index, rule in enumerate(self.rules) if rule.matches(name, labels))
+        if matched not in self._policies:
+            chosen = {
+                key: getattr(self.rules[index], key)
+                for index in matched
+                for key in self.rules[index].model_fields_set - {"name", "labels"}
+            }
+            self._policies[matched] = self.defaults.model_copy(update=chosen)
+        return self._policies[matched]
+
+    def groups(self) -> dict[str, str]:
+        """The detector of every group that a series can fall into."""
+        groups = {self.defaults.model_group: self.defaults.detector}
+        for rule in self.rules:
+            detector = rule.detector if "detector" in rule.model_fields_set else self.defaults.detector
+            groups[rule.group or detector] = detector
+        return groups

@@ -1,0 +1,59 @@
+"""Samples as columns: what every decoder and file reader produces."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import msgspec
+import numpy as np
+
+
+class Series(msgspec.Struct):
+    name: str
+    labels: dict[str, str]
+
+
+_encode_key = msgspec.json.Encoder(order="deterministic").encode
+parse_key = msgspec.json.Decoder(Series).decode
+
+
+def series_key(name: str, labels: dict[str, str]) -> bytes:
+    """A series' identity, and the Kafka key of its events: its name and sorted labels as JSON."""
+    return _encode_key(Series(name, labels))
+
+
+def describe(name: str, labels: Mapping[str, str]) -> str:
+    """A series as people read it: `queue_depth{host=mq-2}`."""
+    return name + ("{" + ", ".join(f"{label}={text}" for label, text in labels.items()) + "}" if labels else "")
+
+
+@dataclass(frozen=True)
+class Samples:
+    """One row per value, called a cell. The cells of one sample are adjacent."""
+
+    keys: list[bytes]  # distinct series keys
+    channels: list[str]  # distinct channel names; a lone value is called "value"
+    series: np.ndarray  # int32: index into `keys`
+    channel: np.ndarray  # int32: index into `channels`
+    time_ms: np.ndarray  # int64
+    value: np.ndarray  # float64; anything not finite is missing
+    counter: np.ndarray  # bool: the value is a running total, to be scored as a rate
+    origin: np.ndarray  # int64: where it came from: a decoder's record index, then the Kafka offset; or a file's row
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def take(self, cells: np.ndarray) -> "Samples":
+        """The cells chosen by indexes or a mask, with only the keys and channel names that they use."""
+        used_keys, series = np.unique(self.series[cells], return_inverse=True)
+        used_channels, channel = np.unique(self.channel[cells], return_inverse=True)
+        return replace(
+            self,
+            keys=list(map(self.keys.__getitem__, used_keys.tolist())),
+            channels=list(map(self.channels.__getitem__, used_channels.tolist())),
+            series=series.astype(np.int32),
+            channel=channel.astype(np.int32),
+            time_ms=self.time_ms[cells],
+            value=self.value[cells],
+            counter=self.counter[cells],
+            origin=self.origin[cells],
+        )

@@ -1,0 +1,21 @@
+"""The `tocsin` command."""
+
+import sys
+
+import typer
+
+from detectors.errors import TocsinError
+
+app = typer.Typer(
+    help="Streaming anomaly detection for metrics in Kafka.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    try:
+        app(prog_name="tocsin")
+    except TocsinError as error:
+        sys.exit(f"tocsin: {error}")

@@ -1,0 +1,1 @@
+"""Fitting, calibrating, judging and promoting models."""
