@@ -11,6 +11,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 
 from detectors.errors import TocsinError
 from detectors.registry import DEFAULT_DETECTOR
+from stream.formats.inputs import Input
 from stream.rules import Duration, Policy, Rule, Rules
 
 DEFAULT_CONFIG = Path("tocsin.toml")
@@ -24,9 +25,14 @@ class Settings(BaseSettings):
     prefix: str = Field("tocsin", pattern=r"^[A-Za-z0-9._-]+$")
 
     # Input
+    input: list[Input] = [Input()]
 
     # Models
     model_store: str = "models"
+    keep_models: int = Field(5, ge=2)
+    refresh_every: Duration = timedelta(days=1)
+    refresh_history: Duration = timedelta(days=7)
+    refresh_samples: int = Field(2_000_000, ge=1000)
 
     # Scoring
     detector: str = DEFAULT_DETECTOR

@@ -1,0 +1,1 @@
+"""Topic formats: records in, columns out."""
