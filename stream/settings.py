@@ -1,12 +1,13 @@
 """Settings, from flags, then `TOCSIN_*` variables, then `tocsin.toml`."""
 
 import os
+import re
 import tomllib
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field, FilePath, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from detectors.errors import TocsinError
@@ -22,13 +23,40 @@ class Settings(BaseSettings):
 
     # Kafka
     bootstrap: str = "127.0.0.1:9092"
-    prefix: str = Field("tocsin", pattern=r"^[A-Za-z0-9._-]+$")
+    prefix: str = Field("tocsin", pattern=r"^[A-Za-z0-9._-]+$", max_length=200)
+    partitions: int = Field(4, ge=1, le=1000)  # of each topic that tocsin creates
+    replication_factor: int | None = Field(None, ge=1)  # by default 3, or every broker if there are fewer
+    session_timeout: Duration = Field(timedelta(seconds=15), ge=timedelta(seconds=2), le=timedelta(minutes=30))
+
+    # Kafka's security
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    sasl_username: str | None = None
+    sasl_password: SecretStr | None = None
+    tls_ca_file: FilePath | None = None
+    tls_cert_file: FilePath | None = None
+    tls_key_file: FilePath | None = None
+    tls_key_password: SecretStr | None = None
 
     # Input
     input: list[Input] = [Input()]
 
+    # Output
+    output_format: Literal["json", "msgpack"] = "json"
+    publish_scores: Literal["all", "anomalous"] = "all"
+
+    # An instance
+    http_host: str = "127.0.0.1"
+    http_port: int = Field(8080, ge=0, le=65535)
+    log_format: Literal["text", "json"] = "text"
+    batch_wait: Duration = Field(timedelta(milliseconds=20), le=timedelta(seconds=1))
+    workers: int | None = Field(None, ge=1, le=256)  # per detector; by default one, or one per GPU
+    worker_timeout: Duration = Field(timedelta(seconds=30), ge=timedelta(seconds=1))
+    checkpoint_every: Duration = timedelta(minutes=1)
+
     # Models
     model_store: str = "models"
+    model_poll: Duration = Field(timedelta(seconds=5), ge=timedelta(milliseconds=100), le=timedelta(minutes=5))
     keep_models: int = Field(5, ge=2)
     refresh_every: Duration = timedelta(days=1)
     refresh_history: Duration = timedelta(days=7)
@@ -41,6 +69,27 @@ class Settings(BaseSettings):
     expire_after: Duration = timedelta(days=7)
     max_series: int = Field(1_000_000, gt=0)
     rule: list[Rule] = []
+
+    @field_validator("bootstrap")
+    @classmethod
+    def _is_addresses(cls, bootstrap: str) -> str:
+        for server in bootstrap.split(","):
+            address = re.fullmatch(r"\s*(?:[\w.-]+|\[[\da-fA-F:.]+\])(?::(\d{1,5}))?\s*", server)
+            if not address or not 0 < int(address[1] or 9092) < 65536:
+                raise ValueError("expected HOST:PORT, or several with commas between them")
+        return bootstrap
+
+    def check_security(self) -> None:
+        """Credentials that the protocol would not use mean a connection less safe than its owner thinks."""
+        sasl, tls = self.security_protocol.startswith("SASL"), self.security_protocol.endswith("SSL")
+        if sasl and not (self.sasl_username and self.sasl_password):
+            raise TocsinError(f"security_protocol {self.security_protocol} needs sasl_username and sasl_password")
+        if not sasl and (self.sasl_username or self.sasl_password):
+            raise TocsinError("sasl_username and sasl_password need security_protocol SASL_SSL or SASL_PLAINTEXT")
+        if not tls and (self.tls_ca_file or self.tls_cert_file):
+            raise TocsinError("tls_ca_file and tls_cert_file need security_protocol SSL or SASL_SSL")
+        if self.tls_key_file and not self.tls_cert_file:
+            raise TocsinError("tls_key_file needs tls_cert_file")
 
     def rules(self) -> Rules:
         return Rules(self.rule, Policy(detector=self.detector, false_alerts_per_week=self.false_alerts_per_week))

@@ -1,0 +1,336 @@
+"""Kafka's record batches (format 2), read and written as columns.
+
+A client library makes several objects per record, which costs more than scoring it. The layout is in Kafka's
+documentation, under "Message Format".
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from aiokafka.record.util import calc_crc32c, decode_varint
+from numba import njit
+
+# Under the 1 MiB that a broker accepts by default.
+MAX_BATCH_BYTES = 1_000_000
+MAX_VALUE_BYTES = 900_000
+# A compressed batch may grow to this. Producers stay near 1 MiB; Kafka's Java client buffers 32 MiB in all.
+MAX_INFLATED_BYTES = 64 << 20
+
+_HEADER_BYTES = 61
+_LENGTH_END = 12  # a batch's length counts from here
+_CRC_AT, _CRC_END = 17, 21
+_RECORD_OVERHEAD = 24  # the most that the varints of a record without headers take
+_CODEC_MASK, _APPEND_TIME, _TRANSACTIONAL, _CONTROL = 0x07, 0x08, 0x10, 0x20
+_CODECS = {1: "gzip", 2: "snappy", 3: "lz4", 4: "zstd"}
+_SNAPPY_BLOCKS = b"\x82SNAPPY\x00"
+_BATCH = np.dtype(
+    [(name, np.int64) for name in ("start", "end", "magic", "flags", "base", "next", "first_ms", "last_ms")]
+    + [("producer", np.int64), ("count", np.int64)]
+)
+
+
+class Records(NamedTuple):
+    values: list[bytes | None]
+    offsets: np.ndarray  # int64
+    times_ms: np.ndarray  # int64
+    next_offset: int  # where to fetch next; beyond the last record after compaction or a transaction's marker
+    unreadable: list[tuple[int, str]]  # batches passed over: their first offset, and why
+
+
+def unpack(data: bytes, from_offset: int, aborted: Iterable[tuple[int, int]] = ()) -> Records:
+    """The records of one partition's part of a fetch, less those of `aborted` transactions (producer, first offset)."""
+    buffer = np.frombuffer(data, np.uint8)
+    batches = _find_batches(buffer, np.empty(len(data) // 26 + 1, _BATCH))
+    batches = batches[batches["next"] > from_offset]
+    wanted = (batches["flags"] & _CONTROL) == 0
+    for producer, first_offset in aborted:
+        own = (batches["producer"] == producer) & (batches["base"] >= first_offset)
+        before_marker = np.cumsum(own & ((batches["flags"] & _CONTROL) != 0)) == 0
+        wanted &= ~(own & before_marker & ((batches["flags"] & _TRANSACTIONAL) != 0))
+    next_offset = int(batches["next"][-1]) if len(batches) else from_offset
+    batches = batches[wanted]
+
+    unreadable: list[tuple[int, str]] = []
+    if (batches["flags"] & _CODEC_MASK).any() or (batches["magic"] != 2).any():
+        buffer, done = _inflate(data, batches, unreadable)
+        if done < len(batches):
+            batches, next_offset = batches[:done], int(batches["base"][done])
+    packed, offsets, times_ms, damaged = _read_records(buffer, batches, from_offset)
+    unreadable += [(offset, "its record batch is damaged") for offset in damaged]
+    return Records(msgspec.msgpack.decode(packed.data), offsets, times_ms, next_offset, unreadable)
+
+
+def _inflate(data: bytes, batches: np.ndarray, unreadable: list[tuple[int, str]]) -> tuple[np.ndarray, int]:
+    """Decompress batches into one buffer, and point them at it. Stops early when that has grown large."""
+    bodies, size = [], 0
+    for index, (start, end, magic, flags, base) in enumerate(
+        batches[["start", "end", "magic", "flags", "base"]].tolist()
+    ):
+        try:
+            if magic != 2:
+                raise ValueError("it is in the message format of Kafka 0.10 or older")
+            body = _decompress(flags & _CODEC_MASK, data[start:end])
+        except (OSError, ValueError, LookupError) as error:
+            unreadable.append((base, f"its record batch cannot be read: {error}"))
+            body, batches["count"][index] = b"", 0
+        batches["start"][index], batches["end"][index] = size, size + len(body)
+        bodies.append(body)
+        size += len(body)
+        if size > 4 * MAX_BATCH_BYTES:
+            break
+    return np.frombuffer(b"".join(bodies), np.uint8), len(bodies)
+
+
+def _decompress(codec: int, body: bytes) -> bytes:
+    if not codec:
+        return body
+    pieces, size = [], 0
+    if _CODECS[codec] == "snappy":
+        for block in _snappy_blocks(body):
+            signed, _ = decode_varint(bytearray(block[:10]), 0)
+            length = (signed << 1) ^ (signed >> 63)  # Snappy's varint has no zigzag
+            size += length
+            if size > MAX_INFLATED_BYTES:
+                break
+            pieces.append(pa.decompress(block, length, "snappy", asbytes=True))
+    else:
+        with pa.CompressedInputStream(pa.BufferReader(body), _CODECS[codec]) as source:
+            while size <= MAX_INFLATED_BYTES and (piece := source.read(1 << 18)):
+                pieces.append(piece)
+                size += len(piece)
+    if size > MAX_INFLATED_BYTES:
+        raise ValueError(f"it is over {MAX_INFLATED_BYTES >> 20} MiB when decompressed")
+    return b"".join(pieces)
+
+
+def _snappy_blocks(body: bytes) -> Iterable[bytes]:
+    """Java's producer writes a header and length-prefixed blocks; librdkafka writes one bare block."""
+    if not body.startswith(_SNAPPY_BLOCKS):
+        yield body
+        return
+    at = 16
+    while at < len(body):
+        end = at + 4 + int.from_bytes(body[at : at + 4])
+        yield body[at + 4 : end]
+        at = end
+
+
+def pack(
+    values: Sequence[bytes],
+    time_ms: int,
+    keys: Sequence[bytes] | None = None,
+    *,
+    partitions: int = 1,
+    first: int = 0,
+) -> list[tuple[int, bytes]]:
+    """Batches and their partitions, counted from `first`. Keys choose among `partitions` as in Kafka's Java client."""
+    if not len(values):
+        return []
+    key_bytes, key_ends = _joined(keys if keys is not None else [])
+    buffer, spans = _write_batches(key_bytes, key_ends, *_joined(values), partitions, time_ms)
+    batches = []
+    for partition, start, end in spans:
+        body = buffer[start + _CRC_END : end].tobytes()
+        batches.append(
+            (first + partition, b"".join([buffer[start : start + _CRC_AT], calc_crc32c(body).to_bytes(4), body]))
+        )
+    return batches
+
+
+def _joined(pieces: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
+    ends = np.zeros(len(pieces) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, pieces), np.int64, len(pieces)), out=ends[1:])
+    return np.frombuffer(b"".join(pieces), np.uint8), ends
+
+
+@njit(cache=True, inline="always")
+def _get(buffer: np.ndarray, at: int, width: int) -> int:
+    """A signed big-endian integer."""
+    number = np.int64(np.int8(buffer[at]))
+    for index in range(at + 1, at + width):
+        number = (number << 8) | np.int64(buffer[index])
+    return int(number)
+
+
+@njit(cache=True, inline="always")
+def _put(buffer: np.ndarray, at: int, width: int, number: int) -> int:
+    for index in range(width):
+        buffer[at + index] = (number >> (8 * (width - 1 - index))) & 0xFF
+    return at + width
+
+
+@njit(cache=True)
+def _get_varint(buffer: np.ndarray, at: int, end: int) -> tuple[int, int]:
+    """The number and the next position, which is past `end` if the number is cut off."""
+    number, shift = 0, 0
+    while at < end and shift < 64:
+        byte = int(np.int64(buffer[at]))
+        number |= (byte & 0x7F) << shift
+        at += 1
+        if byte < 0x80:
+            return ((number >> 1) & 0x7FFFFFFFFFFFFFFF) ^ -(number & 1), at
+        shift += 7
+    return 0, end + 1
+
+
+@njit(cache=True)
+def _put_varint(buffer: np.ndarray, at: int, number: int) -> int:
+    number = (number << 1) ^ (number >> 63)
+    while number >= 0x80:
+        buffer[at] = (number & 0x7F) | 0x80
+        number >>= 7
+        at += 1
+    buffer[at] = number
+    return at + 1
+
+
+@njit(cache=True, inline="always")
+def _varint_bytes(number: int) -> int:
+    return 1 + (number >= 1 << 6) + (number >= 1 << 13) + (number >= 1 << 20) + (number >= 1 << 27)
+
+
+@njit(cache=True)
+def _copy(target: np.ndarray, at: int, source: np.ndarray, start: int, length: int) -> int:
+    # A loop over two slices from zero compiles to a block copy; slice assignment does not.
+    into, out_of = target[at : at + length], source[start : start + length]
+    for index in range(length):
+        into[index] = out_of[index]
+    return at + length
+
+
+@njit(cache=True)
+def _find_batches(buffer: np.ndarray, batches: np.ndarray) -> np.ndarray:
+    """A fetch may end in the middle of a batch, which is left for the next."""
+    at = count = 0
+    while at + _CRC_AT <= len(buffer) and count < len(batches):
+        end = at + _LENGTH_END + _get(buffer, at + 8, 4)
+        magic = _get(buffer, at + 16, 1)
+        if end > len(buffer) or end < at + (_HEADER_BYTES if magic == 2 else _CRC_AT):
+            break
+        batch = batches[count]
+        batch.magic, batch.base, batch.end = magic, _get(buffer, at, 8), end
+        batch.start, batch.next, batch.flags, batch.producer, batch["count"] = end, batch.base + 1, 0, -1, 0
+        if magic == 2:
+            batch.start = at + _HEADER_BYTES
+            batch.flags = _get(buffer, at + 21, 2)
+            batch.next += _get(buffer, at + 23, 4)
+            batch.first_ms, batch.last_ms = _get(buffer, at + 27, 8), _get(buffer, at + 35, 8)
+            batch.producer, batch["count"] = _get(buffer, at + 43, 8), _get(buffer, at + 57, 4)
+        at, count = end, count + 1
+    return batches[:count]
+
+
+@njit(cache=True)
+def _read_records(
+    buffer: np.ndarray, batches: np.ndarray, from_offset: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[int]]:
+    """The values come as one msgpack array, because msgspec makes a list of bytes faster than anything else can."""
+    most = 0
+    for batch in batches:
+        most += max(0, min(batch["count"], batch.end - batch.start))
+    packed = np.empty(5 + len(buffer) + 5 * most, np.uint8)
+    offsets, times_ms = np.empty(most, np.int64), np.empty(most, np.int64)
+    damaged = [0][:0]
+    filled, count = 5, 0
+    for batch in batches:
+        at = batch.start
+        for _ in range(batch["count"]):
+            length, at = _get_varint(buffer, at, batch.end)
+            end = at + length if 0 <= length <= batch.end - at else 0
+            delta_ms, at = _get_varint(buffer, at + 1, end)
+            delta, at = _get_varint(buffer, at, end)
+            key_length, at = _get_varint(buffer, at, end)
+            value_length, at = _get_varint(buffer, at + min(max(key_length, 0), end), end)
+            if at > end or value_length > end - at:
+                damaged.append(batch.base)
+                break
+            if batch.base + delta >= from_offset:
+                offsets[count] = batch.base + delta
+                times_ms[count] = batch.last_ms if batch.flags & _APPEND_TIME else batch.first_ms + delta_ms
+                count += 1
+                if value_length < 0:
+                    filled = _put(packed, filled, 1, 0xC0)
+                else:
+                    filled = _put(packed, _put(packed, filled, 1, 0xC6), 4, value_length)
+                    filled = _copy(packed, filled, buffer, at, value_length)
+            at = end
+    _put(packed, _put(packed, 0, 1, 0xDD), 4, count)
+    return packed[:filled], offsets[:count], times_ms[:count], damaged
+
+
+@njit(cache=True)
+def _murmur2(key: np.ndarray) -> int:
+    mix, mask = 0x5BD1E995, 0xFFFFFFFF
+    whole = len(key) & ~3
+    state = 0x9747B28C ^ len(key)
+    for word in key[:whole].view(np.uint32):
+        mixed = (int(np.int64(word)) * mix) & mask
+        state = ((state * mix) ^ ((mixed ^ (mixed >> 24)) * mix)) & mask
+    if whole < len(key):
+        for index in range(whole, len(key)):
+            state ^= int(np.int64(key[index])) << (8 * (index - whole))
+        state = (state * mix) & mask
+    state = ((state ^ (state >> 13)) * mix) & mask
+    return (state ^ (state >> 15)) & 0x7FFFFFFF
+
+
+@njit(cache=True)
+def _write_batches(
+    keys: np.ndarray, key_ends: np.ndarray, values: np.ndarray, value_ends: np.ndarray, partitions: int, time_ms: int
+) -> tuple[np.ndarray, list[tuple[int, int, int]]]:
+    """One buffer, and each batch's partition, start and end. The checksums are left to fill in."""
+    total, keyed = len(value_ends) - 1, len(key_ends) > 1
+    partition = np.zeros(total, np.int64)
+    if keyed and partitions > 1:
+        for record in range(total):
+            partition[record] = _murmur2(keys[key_ends[record] : key_ends[record + 1]]) % partitions
+    order, starts = np.empty(total, np.int64), np.zeros(partitions + 1, np.int64)
+    for record in range(total):
+        starts[partition[record] + 1] += 1
+    starts = np.cumsum(starts)
+    for record in range(total):
+        order[starts[partition[record]]] = record
+        starts[partition[record]] += 1
+
+    buffer = np.empty(len(keys) + len(values) + total * (_RECORD_OVERHEAD + _HEADER_BYTES), np.uint8)
+    spans = [(0, 0, 0)][:0]
+    at = done = 0
+    while done < total:
+        start, count, own = at, 0, partition[order[done]]
+        at += _HEADER_BYTES
+        while done < total and partition[order[done]] == own:
+            record = order[done]
+            key_length = key_ends[record + 1] - key_ends[record] if keyed else -1
+            value_length = value_ends[record + 1] - value_ends[record]
+            length = 3 + _varint_bytes(count) + _varint_bytes(key_length) + _varint_bytes(value_length)
+            length += max(key_length, 0) + value_length
+            if count and at + 5 + length - start > MAX_BATCH_BYTES:
+                break
+            at = _put(buffer, _put_varint(buffer, at, length), 2, 0)  # no attributes, and the batch's own time
+            at = _put_varint(buffer, _put_varint(buffer, at, count), key_length)
+            if keyed:
+                at = _copy(buffer, at, keys, key_ends[record], key_length)
+            at = _copy(buffer, _put_varint(buffer, at, value_length), values, value_ends[record], value_length)
+            at = _put(buffer, at, 1, 0)  # no headers
+            count, done = count + 1, done + 1
+        field = start
+        for width, number in (
+            (8, 0),  # base offset
+            (4, at - start - _LENGTH_END),
+            (4, -1),  # leader epoch
+            (1, 2),  # format
+            (4, 0),  # checksum
+            (2, 0),  # flags
+            (4, count - 1),
+            (8, time_ms),
+            (8, time_ms),
+            (8, -1),  # producer id, epoch and sequence: none
+            (6, -1),
+            (4, count),
+        ):
+            field = _put(buffer, field, width, number)
+        spans.append((own, start, at))
+    return buffer, spans

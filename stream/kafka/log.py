@@ -1,0 +1,142 @@
+"""The records of the samples topic as bytes: a version byte, then one msgpack value."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from detectors.errors import TocsinError
+from stream.records import Block, Record, Switch, Tick
+from stream.samples import Samples
+
+FORMAT_VERSION = 1
+# Widest first, so that each stays aligned.
+_COLUMNS = {"time_ms": "<i8", "value": "<f8", "origin": "<i8", "series": "<i4", "channel": "<i4", "counter": "?"}
+_CELL_BYTES = sum(np.dtype(dtype).itemsize for dtype in _COLUMNS.values())
+_MAX_BODY_BYTES = 64 << 20
+_ZSTD = pa.Codec("zstd", 1)
+
+
+class LogError(TocsinError):
+    """Bytes that are not a record."""
+
+
+class NewerFormat(TocsinError):
+    """Something stored by a later version of tocsin."""
+
+
+@dataclass(frozen=True)
+class Routed(Block):
+    """A block with what `Marks` needs to recognise it when a restarted router sends its samples again."""
+
+    epoch: int = 0  # grows whenever the offsets of its input partition start over
+    next_offset: int = 0  # with this block, its partition of the log has every sample from below this input offset
+
+
+class _Block(msgspec.Struct, tag=0, array_like=True):
+    sent_ms: int
+    topic: str
+    partition: int
+    epoch: int
+    next_offset: int
+    cells: int
+    body_bytes: int
+    body: bytes  # zstd of the columns, then the keys and channel names in msgpack
+
+
+class _Tick(msgspec.Struct, tag=1, array_like=True):
+    tick: Tick
+
+
+class _Switch(msgspec.Struct, tag=2, array_like=True):
+    switch: Switch
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(_Block | _Tick | _Switch).decode
+_decode_names = msgspec.msgpack.Decoder(tuple[list[bytes], list[str]]).decode
+
+
+def encode_record(record: Record) -> bytes:
+    stored: _Block | _Tick | _Switch
+    if isinstance(record, Block):
+        samples = record.samples
+        columns = [np.ascontiguousarray(getattr(samples, name), dtype).data for name, dtype in _COLUMNS.items()]
+        body = b"".join([*columns, _encode((samples.keys, samples.channels))])
+        place = (record.epoch, record.next_offset) if isinstance(record, Routed) else (0, 0)
+        packed = _ZSTD.compress(body, asbytes=True)
+        stored = _Block(record.sent_ms, record.topic, record.partition, *place, len(samples), len(body), packed)
+    else:
+        stored = _Tick(record) if isinstance(record, Tick) else _Switch(record)
+    return bytes([FORMAT_VERSION]) + _encode(stored)
+
+
+def encode_within(block: Routed, limit_bytes: int) -> Iterator[bytes]:
+    """The block as one record, or cut between samples into as many as it takes. Its cells are in order of offset."""
+    samples = block.samples
+    if len(samples) * _CELL_BYTES + sum(map(len, samples.keys)) <= _MAX_BODY_BYTES // 8:
+        encoded = encode_record(block)
+        if len(encoded) <= limit_bytes:
+            yield encoded
+            return
+    cuts = 1 + np.flatnonzero(np.diff(samples.series) | np.diff(samples.time_ms) | np.diff(samples.origin))
+    cut = int(cuts[len(cuts) // 2]) if len(cuts) else len(samples) // 2
+    first, second = samples.take(np.arange(cut)), samples.take(np.arange(cut, len(samples)))
+    yield from encode_within(replace(block, samples=first, next_offset=int(second.origin[0])), limit_bytes)
+    yield from encode_within(replace(block, samples=second), limit_bytes)
+
+
+def decode_record(data: bytes) -> Record:
+    # Other bytes are someone's stray message: JSON and text start at 9 or above.
+    if data and FORMAT_VERSION < data[0] < 9:
+        raise NewerFormat(f"the samples topic holds format {data[0]}; this tocsin reads {FORMAT_VERSION}: upgrade it")
+    try:
+        if not data or data[0] != FORMAT_VERSION:
+            raise ValueError("it has no format version")
+        stored = _decode(memoryview(data)[1:])
+        if not isinstance(stored, _Block):
+            return stored.tick if isinstance(stored, _Tick) else stored.switch
+        fields = _samples_of(stored), stored.sent_ms, stored.topic, stored.partition
+    except (ValueError, OSError, msgspec.DecodeError) as error:
+        raise LogError(f"not a record of the samples topic: {error}") from None
+    return Routed(*fields, stored.epoch, stored.next_offset) if stored.epoch else Block(*fields)
+
+
+def _samples_of(stored: _Block) -> Samples:
+    if not 0 <= stored.cells * _CELL_BYTES <= stored.body_bytes <= _MAX_BODY_BYTES:
+        raise ValueError("its size is out of range")
+    body = memoryview(_ZSTD.decompress(stored.body, stored.body_bytes))
+    columns, start = {}, 0
+    for name, dtype in _COLUMNS.items():
+        columns[name] = np.frombuffer(body, dtype, stored.cells, start)
+        start += columns[name].nbytes
+    keys, channels = _decode_names(body[start:])
+    for indexes, names in ((columns["series"], keys), (columns["channel"], channels)):
+        if stored.cells and indexes.view("<u4").max() >= len(names):
+            raise ValueError("an index is out of range")
+    return Samples(keys, channels, **columns)
+
+
+class Marks(msgspec.Struct):
+    """How much of each input partition one partition of the log has delivered.
+
+    A router that takes over starts at the last commit, and so sends some input again. Left in, those samples would be
+    rejected as late.
+    """
+
+    seen: dict[str, tuple[int, int]] = {}  # by "topic/partition": the epoch, and the next offset
+
+    def unseen(self, record: Record) -> Record | None:
+        if not isinstance(record, Routed):
+            return record
+        source = f"{record.topic}/{record.partition}"
+        epoch, next_offset = self.seen.get(source, (0, 0))
+        self.seen[source] = max((epoch, next_offset), (record.epoch, record.next_offset))
+        if record.epoch != epoch:
+            return record
+        fresh = record.samples.origin >= next_offset
+        if fresh.all():
+            return record
+        return replace(record, samples=record.samples.take(fresh)) if fresh.any() else None

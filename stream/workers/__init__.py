@@ -1,0 +1,1 @@
+"""Worker processes, which hold the networks."""

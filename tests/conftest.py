@@ -1,0 +1,36 @@
+import os
+
+import pytest
+
+
+def docker_runs():
+    import docker
+
+    try:
+        return docker.from_env(timeout=5).ping()
+    except (docker.errors.DockerException, OSError):
+        return False
+
+
+@pytest.fixture(scope="session")
+def bootstrap(tmp_path_factory):
+    """The address of a real Kafka broker, shared by the whole session."""
+    from tocsin.broker import Broker
+
+    if address := os.environ.get("TOCSIN_TEST_BOOTSTRAP"):
+        yield address
+    elif docker_runs():
+        from testcontainers.community.kafka import KafkaContainer
+
+        container = KafkaContainer().with_kraft()
+        with container.with_env("KAFKA_GROUP_MIN_SESSION_TIMEOUT_MS", "1000"):
+            yield container.get_bootstrap_server()
+    else:
+        with Broker(0, tmp_path_factory.mktemp("kafka")) as broker:
+            yield broker.bootstrap
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "bootstrap" in item.fixturenames:
+            item.add_marker(pytest.mark.kafka)
