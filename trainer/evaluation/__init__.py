@@ -1,0 +1,1 @@
+"""Accuracy on labelled series. docs/evaluate.md defines each measure."""
