@@ -1,6 +1,41 @@
 """The settings of one input: an `[[input]]` table of tocsin.toml."""
 
-from pydantic import BaseModel, ConfigDict
+import re
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
+
+from stream.formats.registry import FORMATS
+
+
+class Fields(BaseModel):
+    """Where the parts of a sample are in a `json` or `avro` record. `a.b` is field `b` of the object in field `a`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: str | None = Field(None, min_length=1)  # one name for every series
+    name_field: str | None = None
+    time: str | None = None  # without it, the Kafka record's time
+    labels: tuple[str, ...] = ()
+    values: tuple[str, ...] = Field(min_length=1)
+    counters: tuple[str, ...] = ()  # those of `values` that are running totals
+    quality: str | None = None
+    good: tuple[bool | int | str, ...] = (True, "good", "Good", "GOOD")  # any other quality marks the values missing
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> "Fields":
+        if (self.name is None) == (self.name_field is None):
+            raise ValueError("give `name` or `name_field`")
+        if not set(self.counters) <= set(self.values):
+            raise ValueError("`counters` must be among `values`")
+        paths = self.paths()
+        for index, path in enumerate(paths):
+            if any(other == path or other.startswith(path + ".") for other in paths[:index] + paths[index + 1 :]):
+                raise ValueError(f"the field `{path}` is used twice")
+        return self
+
+    def paths(self) -> list[str]:
+        return [path for path in (self.name_field, self.time, self.quality, *self.labels, *self.values) if path]
 
 
 class Input(BaseModel):
@@ -9,3 +44,33 @@ class Input(BaseModel):
     topics: tuple[str, ...] = ("metrics",)
     pattern: str | None = None  # a regular expression for whole topic names, in place of `topics`
     format: str = "native"
+    time_unit: str | None = Field(None, pattern=r"^(10|100)?(s|ms|us|ns)$")  # by default, told from the number's size
+    zone: ZoneInfo = ZoneInfo("UTC")  # of times written without an offset
+    fields: Fields | None = None
+    schema_registry: SecretStr | None = None  # a URL, which may hold a user and password
+
+    @field_validator("format")
+    @classmethod
+    def _is_known(cls, format: str) -> str:
+        if format not in FORMATS:
+            raise ValueError(f"choose from {', '.join(FORMATS)}")
+        return format
+
+    @field_validator("pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _suits_its_format(self) -> "Input":
+        for key in ("fields", "schema_registry"):
+            needed = key in FORMATS[self.format].needs
+            if needed != (getattr(self, key) is not None):
+                raise ValueError(f"the {self.format} format {'needs' if needed else 'takes no'} `{key}`")
+        if self.schema_registry and not re.match(r"https?://[^/]", self.schema_registry.get_secret_value()):
+            raise ValueError("`schema_registry` must be an http:// or https:// URL")
+        return self

@@ -1,0 +1,205 @@
+"""A table's time column into epoch milliseconds."""
+
+import re
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream.files.numbers import Numbers, as_floats, shown
+from stream.files.sources import Source
+from stream.formats.times import UNIT_MS, epoch_ms, in_range
+
+MINUTE_MS, HOUR_MS, DAY_MS = 60_000, 3_600_000, 86_400_000
+ORDERS = ("ymd", "dmy", "mdy")
+_EPOCH = datetime(1970, 1, 1)
+_EXCEL_DAYS_TO_EPOCH = 25_569
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*"
+_DATE = (
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+    rf"(\d{{1,4}}|{_MONTH})(?:st|nd|rd|th)?[-/. ]+(\d{{1,2}}|{_MONTH})(?:st|nd|rd|th)?[-/., ]+(\d{{4}}|\d\d?)"
+)
+CLOCK = r"(?i)^\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)?$"
+# Text is cut at its first colon. Each half then takes few distinct values, and only those are parsed.
+_DATE_AND_HOUR = re.compile(rf"{_DATE}(?:[t ,_]+(?:at )?(\d\d?))?")
+_AFTER_HOUR = re.compile(
+    r"(?:([0-5]\d)(?::([0-5]\d|60)(?:[.,:](\d+))?)?)?\s*(?:([ap])\.?m\.?)?\s*"
+    r"(z|utc|gmt)?\s*(?:([-+])(\d\d?):?(\d\d)?)?\s*([a-z]{3,5}|[(\[].*[)\]])?"
+)
+DATE = rf"(?i)^(?:{_DATE_AND_HOUR.pattern}(?::{_AFTER_HOUR.pattern})?|\d{{4}}-\d\d|\d{{8}}t\d{{4}}[-+.:\dz]*)$"
+_COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+
+Place = Callable[[int], str]
+# Milliseconds (NaN where unreadable), and which of them are on a wall clock whose zone is not stated.
+Parsed = tuple[np.ndarray, np.ndarray | bool]
+
+
+class Times:
+    """The times of one file, which share a spelling."""
+
+    def __init__(self, source: Source, numbers: Numbers) -> None:
+        self.source, self.numbers = source, numbers
+        self.format, self.zone = source.options.time_format, ZoneInfo(source.options.zone)
+        self._started = False
+        self._repeated_hours: dict[Hashable, tuple[float, bool]] = {}
+
+    def parse(self, column: pa.Array, place: Place, series_of: Callable[[int], Hashable]) -> np.ndarray:
+        """NaN where there is no time."""
+        time_ms, local = self._parse(column, place)
+        self._started = True
+        time_ms = np.where(in_range(time_ms), time_ms, np.nan)
+        if self.zone.key != "UTC" and len(rows := np.flatnonzero(local & ~np.isnan(time_ms))):
+            time_ms[rows] -= self._offsets_ms(time_ms[rows], lambda index: series_of(rows[index]))
+        return time_ms
+
+    def _parse(self, column: pa.Array, place: Place) -> Parsed:
+        if pa.types.is_date(column.type):
+            column = column.cast(pa.timestamp("ms"))
+        if pa.types.is_timestamp(column.type) or pa.types.is_duration(column.type):
+            local = pa.types.is_timestamp(column.type) and column.type.tz is None
+            return epoch_ms(as_floats(column.cast(pa.int64())), column.type.unit), local
+        if self.format and "%" in self.format:
+            return _by_pattern(column, self.format)
+        if self.format not in ORDERS and self.is_numeric(column):
+            return self._from_numbers(column, place)
+        column = column.cast(pa.string())
+        for zone in (None, "UTC"):
+            with suppress(pa.ArrowInvalid):
+                column[:1].cast(pa.timestamp("us", zone))  # a cast that fails, fails slowly on every row
+                return self._parse(column.cast(pa.timestamp("us", zone)), place)
+        return self._from_text(column, place)
+
+    def is_numeric(self, column: pa.Array) -> bool:
+        present = self.numbers.present(column[:200])
+        return not pa.types.is_temporal(column.type) and len(present) > 0 and self.numbers.are_numbers(present)
+
+    def _from_numbers(self, column: pa.Array, place: Place) -> Parsed:
+        values, _ = self.numbers.parse("", column)
+        known = values[np.isfinite(values)]
+        if not self.format and not self._started and len(known):
+            pattern = _COMPACT.get(len(str(int(known[0]))))
+            if pattern and "1950" < str(known[0]) < "2100":
+                some = column[:500].drop_null()
+                if not np.isnan(_by_pattern(some, pattern)[0]).any():
+                    self.format = pattern
+                    return _by_pattern(column, pattern)
+            if known.min() > 25_569 and known.max() < 60_000 and (known % 1).any():
+                row = int(np.isfinite(values).argmax())
+                message = f"the time {shown(column, row)} could be a spreadsheet's day number or seconds"
+                raise self.source.error(f"{message}; give --time-format excel or --time-format s", place(row))
+        if self.format == "excel":
+            # Spreadsheets print too few digits for milliseconds.
+            return np.round((values - _EXCEL_DAYS_TO_EPOCH) * 86_400) * 1000, True
+        return epoch_ms(values, self.format if self.format in UNIT_MS else None), False
+
+    def _from_text(self, column: pa.Array, place: Place) -> Parsed:
+        text = pc.utf8_trim_whitespace(column.fill_null(""))
+        halves = pc.split_pattern(pc.binary_join_element_wise(text, "", ":"), ":", max_splits=1)
+        heads, tails = (pc.list_element(halves, index).dictionary_encode() for index in (0, 1))
+        head, tail = heads.indices.to_numpy(), tails.indices.to_numpy()
+        dates = [_DATE_AND_HOUR.fullmatch(_dashed(one.lower())) for one in heads.dictionary.to_pylist()]
+        day = self._days(dates, lambda index: (row := int((head == index).argmax()), shown(column, row)), place)[head]
+        hour = np.array([float(match[4] or 0) if match else np.nan for match in dates])[head]
+        clocks = np.array([self._after_hour(one[:-1].lower()) for one in tails.dictionary.to_pylist()])
+        past_hour_ms, noon, local = clocks[tail].T
+        hour = np.where(hour > np.where(noon < 0, 24, 12), np.nan, np.where(noon < 0, hour, hour % 12 + noon))
+        time_ms = day * DAY_MS + hour * HOUR_MS + past_hour_ms
+        if len(others := np.flatnonzero(np.isnan(time_ms))):
+            time_ms[others], local[others] = _by_pattern(text.take(others), None)
+        return time_ms, local == 1
+
+    def _after_hour(self, text: str) -> tuple[float, int, bool]:
+        """Milliseconds past the hour, less the offset; 0 for am, 12 for pm, else -1; whether it states no zone."""
+        if not (match := _AFTER_HOUR.fullmatch(text)):
+            return np.nan, -1, False
+        minute, second, fraction, half, utc, sign, hours, minutes, zone_name = match.groups()
+        local = not (utc or sign)
+        if zone_name and local and self.zone.key == "UTC":
+            return np.nan, -1, False  # such as IST or CST, which several zones use
+        past_ms = int(minute or 0) * MINUTE_MS + int(second or 0) * 1000 + int((fraction or "")[:3].ljust(3, "0"))
+        offset_ms = (int(hours or 0) * HOUR_MS + int(minutes or 0) * MINUTE_MS) * (-1 if sign == "-" else 1)
+        return past_ms - offset_ms, {"a": 0, "p": 12}.get(half, -1), local
+
+    def _days(
+        self, dates: list[re.Match[str] | None], example: Callable[[int], tuple[int, str]], place: Place
+    ) -> np.ndarray:
+        def read_as(order: str) -> np.ndarray:
+            return np.array([_day(match, order) if match else np.nan for match in dates])
+
+        if self.format in ORDERS:
+            return read_as(self.format)
+        readings = {order: read_as(order) for order in ORDERS}
+        fewest = min(np.isnan(days).sum() for days in readings.values())
+        readings = {order: days for order, days in readings.items() if np.isnan(days).sum() == fewest}
+        found = list(filter(None, dates))
+        if "dmy" in readings and all("." in match[0] for match in found):
+            readings = {"dmy": readings["dmy"]}  # the only order that is written with dots and the year last
+        if len(readings) > 1 and len({match[1] for match in found}) > len({match[3] for match in found}):
+            readings.pop("ymd", None)  # years do not change more often than days
+        (order, days), *others = readings.items()
+        for _, other_days in others:
+            if (differs := np.abs(days - other_days) > 0).any() or (
+                differs := np.isnan(days) != np.isnan(other_days)
+            ).any():
+                row, value = example(int(differs.argmax()))
+                flags = " or ".join(f"--time-format {order}" for order in readings)
+                raise self.source.error(f"the order of day and month in {value} is unclear; give {flags}", place(row))
+        if not others:
+            self.format = order
+        return days
+
+    def _offsets_ms(self, local_ms: np.ndarray, series_of: Callable[[int], Hashable]) -> np.ndarray:
+        # Clocks change on a quarter of an hour.
+        quarters, quarter = np.unique(local_ms // (15 * MINUTE_MS), return_inverse=True)
+        walls = [(_EPOCH + timedelta(minutes=15 * one)).replace(tzinfo=self.zone) for one in quarters.tolist()]
+        offsets = np.array([[wall.replace(fold=fold).utcoffset() for wall in walls] for fold in (0, 1)], "m8[ms]")
+        earlier, later = offsets.astype(float)[:, quarter]
+        # An hour comes twice when summer time ends. The second pass starts where a series' clock steps back.
+        direction = -1 if np.sign(np.diff(local_ms)).sum() < 0 else 1
+        for row in np.flatnonzero(earlier > later).tolist():
+            hour = series_of(row), local_ms[row] // DAY_MS
+            last, again = self._repeated_hours.get(hour, (-np.inf, False))
+            again = again or direction * local_ms[row] <= last
+            self._repeated_hours[hour] = direction * local_ms[row], again
+            if again == (direction > 0):
+                earlier[row] = later[row]
+        return earlier
+
+
+def _dashed(head: str) -> str:
+    return head + "-01" if re.fullmatch(r"\d{4}-\d\d", head) else head
+
+
+def _day(match: re.Match[str], order: str) -> float:
+    """Days since the epoch, or NaN. A four-digit year or a month's name overrules the order."""
+    first, second, third = parts = match.groups()[:3]
+    if len(first) == 4 and first.isdigit():
+        order = "ymd"
+    elif first.isalpha():
+        order = "mdy"
+    elif second.isalpha() and (order == "mdy" or len(third) == 4):
+        order = "dmy"
+    year, month, day = (parts[order.index(part)] for part in "ymd")
+    try:
+        century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
+        number = _MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
+        return (date(century + int(year), number, int(day)) - _EPOCH.date()).days if len(year) in (2, 4) else np.nan
+    except ValueError:
+        return np.nan
+
+
+def _by_pattern(column: pa.Array, pattern: str | None) -> tuple[np.ndarray, np.ndarray]:
+    """By `strptime`, or without a pattern as any form of ISO 8601."""
+    coded = column.cast(pa.string()).fill_null("").dictionary_encode()
+    parsed = np.full((len(coded.dictionary), 2), np.nan)
+    for index, text in enumerate(coded.dictionary.to_pylist()):
+        with suppress(ValueError, OverflowError, re.error):
+            time = datetime.strptime(text.strip(), pattern) if pattern else datetime.fromisoformat(text)
+            parsed[index] = time.replace(tzinfo=time.tzinfo or UTC).timestamp(), time.tzinfo is None
+    seconds, local = parsed[coded.indices.to_numpy()].T
+    return epoch_ms(seconds, "s"), local == 1

@@ -1,0 +1,64 @@
+"""Lists into arrays at the speed of C: `map` over built-ins, with Python run only for what is new or wrong."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, count
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+H = TypeVar("H", bound=Hashable)
+
+# What parsers raise on bad data. msgspec's and Unicode's errors are ValueErrors.
+BAD_DATA = (ValueError, OverflowError, RecursionError)
+
+
+def resumed(results: Iterator[Any], recover: Callable[[int, Exception], Any]) -> list[Any]:
+    """The results of a `map`, with `recover(index, error)` in place of each that fails. Nothing is done twice."""
+    done: list[Any] = []
+    while True:
+        try:
+            done.extend(results)
+            return done
+        except BAD_DATA as error:
+            done.append(recover(len(done), error))
+
+
+def column(items: Iterable[Any], attribute: str) -> list[Any]:
+    return list(map(attrgetter(attribute), items))
+
+
+def flattened(groups: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
+    """The members of all groups, and the size of each group."""
+    return list(chain.from_iterable(groups)), np.fromiter(map(len, groups), np.int64, len(groups))
+
+
+def numbered(items: Iterable[H]) -> tuple[list[H], np.ndarray]:
+    """The distinct items, and each item's index among them."""
+    numbers: dict[H, int] = defaultdict(count().__next__)
+    indexes = np.fromiter(map(numbers.__getitem__, items), np.int32)
+    return list(numbers), indexes
+
+
+def compacted(items: Sequence[T], indexes: np.ndarray) -> tuple[list[T], np.ndarray]:
+    """Only the items that `indexes` use, and the indexes into those."""
+    used = np.zeros(len(items), bool)
+    used[indexes] = True
+    kept = list(map(items.__getitem__, np.flatnonzero(used).tolist()))
+    return kept, (np.cumsum(used, dtype=np.int32) - 1)[indexes]
+
+
+def floats(values: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """Numbers, booleans, numbers in strings and None (as NaN); and a mask of the values that are other text."""
+    text = np.zeros(len(values), bool)
+    with suppress(ValueError):
+        return np.fromiter(values, float, len(values)), text
+    cells = np.fromiter(values, object, len(values))
+    strings = np.fromiter(map(str.__instancecheck__, values), bool, len(values))
+    distinct, indexes = numbered(cells[strings].tolist())
+    parsed = np.array(resumed(map(float, distinct), lambda *_: None), object)
+    cells[strings], text[strings] = parsed[indexes], np.equal(parsed, None)[indexes]  # type: ignore[call-overload]
+    return cells.astype(float), text
