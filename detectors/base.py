@@ -13,6 +13,9 @@ import numpy as np
 from detectors.model import Model
 from detectors.table import Table
 
+# A change that has lasted this many samples is the series' new normal.
+NEW_NORMAL_SAMPLES = 120
+
 Arrays = dict[str, np.ndarray]
 Infer = Callable[[Model, Arrays], Arrays]
 

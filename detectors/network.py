@@ -35,6 +35,8 @@ class Network(torch.nn.Module, ABC):
     def __init__(self, settings: Any) -> None:
         super().__init__()
         self.settings = settings
+        # `lessons` fills this in when the trained weights will suit only series with these channels.
+        self.channels: list[str] = []
 
     @abstractmethod
     def infer(self, inputs: Tensors) -> Tensors:

@@ -21,3 +21,10 @@ class Table:
 
     def clear(self, rows: np.ndarray) -> None:
         self.rows[rows[rows < len(self.rows)]] = np.zeros((), self.rows.dtype)
+
+    def convert(self, dtype: DTypeLike) -> None:
+        """Change the rows' layout. Fields keep their content by name, as far as it fits; new ones are zero."""
+        old, self.rows = self.rows, np.zeros(len(self.rows), dtype)
+        for name in set(old.dtype.names or ()) & set(self.rows.dtype.names or ()):
+            common = tuple(slice(size) for size in map(min, old[name].shape, self.rows[name].shape))
+            self.rows[name][common] = old[name][common]

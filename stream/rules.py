@@ -109,8 +109,10 @@ class Policy(_Section):
     resolve_after: Duration | None = None
     ignore: bool = False
     no_data: bool = True
+    no_data_after: Duration | None = None
     counter: bool | None = None
     join: str | None = Field(None, min_length=1)
+    join_on: tuple[str, ...] = ()
     gate: Gate | None = None
     maintenance: tuple[Maintenance, ...] = ()
 

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from detectors.errors import TocsinError
+from tocsin.commands import broker, models, replay, train
 
 app = typer.Typer(
     help="Streaming anomaly detection for metrics in Kafka.",
@@ -12,6 +13,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+for command in (broker.broker, replay.replay, train.train):
+    app.command()(command)
+app.add_typer(models.app, name="models")
 
 
 def main() -> None:

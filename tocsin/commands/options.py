@@ -8,3 +8,15 @@ import typer
 Config = Annotated[Path | None, typer.Option(help="Settings and rules. Default: tocsin.toml, if there is one.")]
 Bootstrap = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="A Kafka broker. Default: 127.0.0.1:9092.")]
 Detector = Annotated[str | None, typer.Option(metavar="NAME", help="The detector. Default: cs-lstm.")]
+Files = Annotated[
+    list[Path], typer.Argument(metavar="FILE...", help="Files or folders of metrics; `-` is standard input.")
+]
+ModelFolder = Annotated[Path | None, typer.Option("--model", metavar="DIR", help="A model made by `tocsin train`.")]
+Changes = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a detector's setting.")]
+
+
+def parse_changes(pairs: list[str] | None) -> dict[str, str]:
+    for pair in pairs or []:
+        if "=" not in pair:
+            raise typer.BadParameter(f"expected KEY=VALUE, got {pair!r}", param_hint="--set")
+    return dict(pair.split("=", 1) for pair in pairs or [])

@@ -1,0 +1,84 @@
+"""A channel's own cycle, found from the data: the earlier stretches that most resemble the latest one."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from detectors.cs_lstm.settings import RETAINED
+
+# The search runs once per stride, and no lag is shorter, so a match never continues into the samples it forecasts.
+STRIDE = 16
+QUERY = 48
+MATCHES = 5
+LAGS = RETAINED - QUERY - STRIDE
+
+FIELDS = [
+    ("recent", "f4", RETAINED + STRIDE),  # oldest first; the stride being filled starts at RETAINED
+    ("filled", "i8"),  # of that stride
+    ("steps", "i8"),
+    ("lag", "i8", MATCHES),  # best first
+    ("lift", "f8", MATCHES),  # how much higher the latest stretch lies than its match
+    ("mismatch", "f8"),  # the best match's typical error
+]
+
+
+@njit(cache=True, fastmath=True)
+def _distances(recent: np.ndarray, scale: float, sums: np.ndarray, squares: np.ndarray) -> None:
+    """Per earlier stretch, by its first sample: the sum and the variance of its differences from the latest."""
+    sums[:], squares[:] = 0, 0
+    shrink = np.float32(1 / scale)
+    for position in range(0, QUERY, 4):
+        a, b, c, d = recent[RETAINED - QUERY + position : RETAINED - QUERY + position + 4]
+        earlier = recent[position:]
+        for first in range(LAGS):
+            p, q = (a - earlier[first]) * shrink, (b - earlier[first + 1]) * shrink
+            r, s = (c - earlier[first + 2]) * shrink, (d - earlier[first + 3]) * shrink
+            sums[first] += p + q + r + s
+            squares[first] += p * p + q * q + r * r + s * s
+    for first in range(LAGS):
+        # Only part of the lift is forgiven: a flat stretch must not match every other flat stretch equally well.
+        squares[first] -= np.float32(0.9 / QUERY) * sums[first] * sums[first]
+
+
+@njit(cache=True)
+def push(state: Any, value: float, scale: float, scratch: np.ndarray) -> None:
+    state.recent[RETAINED + state.filled] = value
+    state.filled += 1
+    state.steps += 1
+    if state.filled < STRIDE:
+        return
+    recent = state.recent
+    for position in range(RETAINED):
+        recent[position] = recent[position + STRIDE]
+    state.filled = 0
+
+    sums, distances = scratch[0], scratch[1]
+    _distances(recent, scale, sums, distances)
+    # Stretches from before the channel began are padding.
+    oldest = min(max(RETAINED - state.steps, 0), LAGS - 5 * MATCHES)
+    for match in range(MATCHES):
+        best, least = LAGS - 1, np.inf
+        for first in range(LAGS - 1, oldest - 1, -1):
+            if distances[first] < least:
+                best, least = first, distances[first]
+        state.lag[match] = RETAINED - QUERY - best
+        state.lift[match] = sums[best] * scale / QUERY
+        if match == 0:
+            state.mismatch = np.sqrt(min(max(least, 0.0), 1e30) / QUERY) * scale
+        distances[max(best - 2, 0) : best + 3] = np.inf
+
+
+@njit(cache=True, inline="always")
+def ago(state: Any, samples: int) -> float:
+    return state.recent[max(RETAINED + state.filled - samples, 0)]
+
+
+@njit(cache=True, inline="always")
+def forecast(state: Any) -> tuple[float, float, float]:
+    """What followed the matches: the best one's value, the mean of the middle three, and how far they disagree."""
+    total, low, high = 0.0, np.inf, -np.inf
+    for match in range(MATCHES):
+        value = ago(state, state.lag[match]) + state.lift[match]
+        total, low, high = total + value, min(low, value), max(high, value)
+    return ago(state, state.lag[0]) + state.lift[0], (total - low - high) / (MATCHES - 2), high - low

@@ -1,0 +1,157 @@
+"""What a channel usually does at this time of the day and of the week.
+
+Times are counted in minutes from the channel's first sample, so that jitter around a minute's edge changes nothing.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+MINUTE_MS = 60_000
+DAY = 1440
+WOBBLE_MINUTES = 5
+WEEK_STEP_MINUTES = 30
+WEEK_STEPS = 7 * DAY // WEEK_STEP_MINUTES
+DAY_GAIN = 0.25
+# A clock change is believed once the shifted day has explained every sample for this long.
+CLOCK_CHANGE_MINUTES = 45
+
+FIELDS = [
+    ("first_ms", "i8"),
+    ("clock_shift", "i8"),  # minutes
+    ("bias", "f8"),  # how far the channel runs above its profile at present
+    ("growth", "f8"),  # what it gains in a day
+    ("growth_minutes", "f8"),
+    ("minute", "i8"),  # the one being summed up
+    ("minute_sum", "f8"),
+    ("minute_count", "i8"),
+    ("week_step", "i8"),
+    ("week_sum", "f8"),
+    ("week_count", "i8"),
+    ("suspected_at", "i8", 2),  # per direction of a clock change: the minute since which it fits better
+    ("suspicion", "i8", 2),
+    ("day", "f4", DAY),  # NaN where nothing has been seen, like the next two
+    ("wobble", "f4", DAY // WOBBLE_MINUTES),  # the day's usual error
+    ("week", "f4", WEEK_STEPS),
+]
+
+
+@njit(cache=True)
+def start(state: Any, time_ms: int) -> None:
+    state.first_ms = time_ms
+    state.day[:] = np.nan
+    state.wobble[:] = np.nan
+    state.week[:] = np.nan
+
+
+@njit(cache=True, inline="always")
+def minute_of(state: Any, time_ms: float) -> int:
+    return int(np.floor((time_ms - state.first_ms) / MINUTE_MS + 0.5)) + state.clock_shift
+
+
+@njit(cache=True, inline="always")
+def usual_today(state: Any, minute: int) -> float:
+    return state.day[minute % DAY] + state.growth + state.bias
+
+
+@njit(cache=True, inline="always")
+def usual_wobble(state: Any, minute: int) -> float:
+    return state.wobble[minute % DAY // WOBBLE_MINUTES]
+
+
+@njit(cache=True, inline="always")
+def usual_this_week(state: Any, minute: int) -> float:
+    step, into = divmod(minute - WEEK_STEP_MINUTES // 2, WEEK_STEP_MINUTES)
+    before, after = state.week[step % WEEK_STEPS], state.week[(step + 1) % WEEK_STEPS]
+    return before + (after - before) * (into + 0.5) / WEEK_STEP_MINUTES
+
+
+@njit(cache=True)
+def follow_clock_change(state: Any, minute: int, value: float, usual_error: float) -> int:
+    """Move the day by an hour when it has plainly moved, as at a change to or from summer time. Return the minute."""
+    miss = abs(value - usual_today(state, minute))
+    wobble = usual_wobble(state, minute)
+    surprising = miss > 5 * usual_error and miss > 3 * wobble
+    for side in range(2):
+        if not (surprising or state.suspicion[side]):
+            continue
+        shifted = minute + 120 * side - 60
+        shifted_miss = abs(value - usual_today(state, shifted))
+        fits = shifted_miss < max(5 * usual_error, 4 * usual_wobble(state, shifted), 0.2 * miss)
+        if not fits or (state.suspicion[side] and minute - state.suspected_at[side] > DAY):
+            state.suspicion[side] = 0
+        elif surprising and shifted_miss < 0.5 * miss:
+            if not state.suspicion[side]:
+                state.suspected_at[side] = minute
+            elif minute - state.suspected_at[side] >= CLOCK_CHANGE_MINUTES and state.suspicion[side] >= 2:
+                state.clock_shift += shifted - minute
+                state.suspicion[:] = 0
+                return shifted
+            state.suspicion[side] += 1
+    return minute
+
+
+@njit(cache=True)
+def _learn_minute(state: Any, next_minute: int, interval_ms: float, usual_error: float) -> None:
+    value = state.minute_sum / state.minute_count
+    days = state.minute // DAY
+    # A slow series speaks for the minutes around each sample, short of the one that is about to be forecast.
+    reach = min(int(interval_ms / MINUTE_MS / 2 + 0.25), DAY // 4)
+    last = min(state.minute + reach, max(next_minute - 1, state.minute))
+    first = max(state.minute - reach + int(2 * reach >= interval_ms / MINUTE_MS > 1), state.minute - DAY // 4)
+    usual = state.day[state.minute % DAY] + state.growth
+    wobble = usual_wobble(state, state.minute)
+    error = value - usual
+    if not np.isnan(error):
+        # Until a minute has been seen twice, there is no telling which of the two was the odd one.
+        limit = 5 * max(usual_error, wobble) if days >= 2 and wobble == wobble else np.inf
+        error = min(max(error, -limit), limit)
+        value = usual + error * max(DAY_GAIN, 1 / (max(days, 0) + 1))
+        minutes = last - first + 1
+        state.growth_minutes = min(state.growth_minutes + minutes, 4.0 * DAY)
+        state.growth += min(max(error, -3 * usual_error), 3 * usual_error) * minutes / (state.growth_minutes + DAY / 8)
+    for minute in range(first, last + 1):
+        state.day[minute % DAY] = value
+        step = minute % DAY // WOBBLE_MINUTES
+        if np.isnan(state.wobble[step]):
+            state.wobble[step] = abs(error)
+        elif not np.isnan(error):
+            state.wobble[step] += (abs(error) - state.wobble[step]) * (0.3 if days < 2 else 0.06)
+
+
+@njit(cache=True)
+def learn_day(state: Any, minute: int, value: float, interval_ms: float, usual_error: float) -> None:
+    """Samples count once their minute is over, so that none is forecast from its own neighbours."""
+    if minute != state.minute and state.minute_count:
+        _learn_minute(state, minute, interval_ms, usual_error)
+        state.minute_sum, state.minute_count = 0.0, 0
+    state.minute = minute
+    state.minute_sum += value - state.bias
+    state.minute_count += 1
+
+
+@njit(cache=True)
+def learn_week(state: Any, minute: int, value: float, interval_ms: float) -> None:
+    step = minute // WEEK_STEP_MINUTES
+    if step != state.week_step and state.week_count:
+        mean = state.week_sum / state.week_count
+        covered = min(max(int(interval_ms / MINUTE_MS / WEEK_STEP_MINUTES + 0.5), 1), WEEK_STEPS // 7)
+        for covered_step in range(state.week_step - covered + 1, state.week_step + 1):
+            usual = state.week[covered_step % WEEK_STEPS]
+            usual = mean if np.isnan(usual) else 0.4 * usual + 0.6 * mean
+            state.week[covered_step % WEEK_STEPS] = usual
+        state.week_sum, state.week_count = 0.0, 0
+    state.week_step = step
+    state.week_sum += value
+    state.week_count += 1
+
+
+@njit(cache=True)
+def move_origin(state: Any, by: float) -> None:
+    """The channel's values are from now on measured from a point `by` higher."""
+    state.day[:] += np.float32(state.bias - by)
+    state.minute_sum += (state.bias - by) * state.minute_count
+    state.bias = 0.0
+    state.week[:] -= np.float32(by)
+    state.week_sum -= by * state.week_count

@@ -1,0 +1,289 @@
+"""The engine: records of one partition in; scores, alerts and rejections out."""
+
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from detectors.base import Frame, Infer, Scorer, Verdicts
+from detectors.model import Model, ModelError
+from detectors.registry import DETECTORS, entry, scorer_class, shipped_model
+from detectors.table import Table
+from stream.engine import alerts, snapshot
+from stream.engine.catalog import Catalog
+from stream.engine.intake import Intake
+from stream.engine.silence import Clock, Silence, is_live
+from stream.engine.watch import Watch
+from stream.events import Alert, Output, Scores
+from stream.records import Block, Record, Switch, Tick
+from stream.rules import milliseconds
+from stream.samples import Samples
+from stream.settings import Settings
+
+BAND_DEVIATIONS = 3
+# Cells per call of a detector, whose inputs then stay within a core's share of the cache.
+BATCH_CELLS = 8192
+# A series with samples that wait for their look-ahead is flushed after this much silence, at the least.
+MIN_FLUSH_MS = 5000
+# Files are not sent, so none of their samples is ahead of its time.
+FILE_SENT_MS = 2**61
+
+SERIES = np.dtype(
+    [
+        ("flushed_at", "i8"),  # its count of samples when its look-ahead was last given up on
+        ("fits", "?"),  # it has the channels of its group's model
+        ("checked", "i8"),  # for which model and width that holds
+    ],
+    align=True,
+)
+
+
+class Engine:
+    """The same records give the same output, however they are cut into calls."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        infer: Infer,
+        load_model: Callable[[str], Model] | None = None,
+        *,
+        lead: bool = False,
+        model: Model | None = None,
+    ) -> None:
+        """One engine of a deployment is the `lead`, and watches the input as a whole. `model` serves all series."""
+        self._settings, self._infer, self._load_model, self._only_model = settings, infer, load_model, model
+        self._catalog = Catalog(settings.rules(), settings.max_series)
+        self._intake, self._watch = Intake(self._catalog), Watch(self._catalog)
+        self._anomalies, self._silence = alerts.AnomalyAlerts(self._catalog), Silence(self._catalog, lead)
+        self._series = Table(SERIES)
+        self._scorers: dict[str, Scorer] = {}
+        self._models: dict[str, Model] = {}
+        self._output = Output()
+
+    @property
+    def models(self) -> dict[str, str]:
+        """The model that each group has been switched to."""
+        return {group: model.name for group, model in self._models.items()}
+
+    @property
+    def max_series(self) -> int:
+        return self._catalog.max_series
+
+    @max_series.setter
+    def max_series(self, count: int) -> None:
+        self._catalog.max_series = count
+
+    @property
+    def series_count(self) -> int:
+        return len(self._catalog)
+
+    @property
+    def warming_up_count(self) -> int:
+        return len(self._catalog) - int(self._watch.series.rows["warm"].sum())
+
+    @property
+    def held_count(self) -> int:
+        return self._intake.order.held_count
+
+    def process(self, records: Sequence[Record]) -> Output:
+        for are_blocks, run in groupby(records, lambda record: isinstance(record, Block)):
+            if are_blocks:
+                self._output.rejections += self._intake.admit(list(run))  # type: ignore[arg-type]
+                continue
+            for record in run:
+                if isinstance(record, Tick):
+                    self._tick(record)
+                elif isinstance(record, Switch):
+                    self._score_released()
+                    self._switch(record.group, record.model)
+        return self._take_output()
+
+    def process_file_chunk(self, samples: Samples) -> Output:
+        """Samples that no earlier one can follow, so that none need be held."""
+        self._output.rejections += self._intake.admit([Block(samples, FILE_SENT_MS)]) + self._intake.release()
+        return self._take_output()
+
+    def finish(self) -> Output:
+        """Score all that is held or waiting: nothing more will come."""
+        self._output.rejections += self._intake.release()
+        self._score_released()
+        self._flush(np.flatnonzero(self._intake.order.series.rows["count"]))
+        return self._take_output()
+
+    def _take_output(self) -> Output:
+        self._score_released()
+        output, self._output = self._output, Output()
+        return output
+
+    def _switch(self, group: str, name: str) -> None:
+        if self._load_model is not None:
+            try:
+                self._models[group] = self._load_model(name)
+            except ModelError:
+                return  # the loader has said why; the current model keeps serving
+
+    def _tick(self, tick: Tick) -> None:
+        intake, silence = self._intake, self._silence
+        intake.wall_ms = max(intake.wall_ms, tick.wall_ms)
+        series = intake.order.series.rows[: len(self._catalog.names.series)]
+        silence.advance(tick, series)
+        now_ms = silence.clock.arrived_ms
+        self._output.rejections += intake.release(now_ms, milliseconds(self._settings.reorder_wait))
+        self._output.alerts += silence.check(series)
+
+        if self._may_look_ahead():
+            patience_ms = np.maximum(3 * series["pause_ms"], 3 * series["interval_ms"] * is_live(series))
+            silent = now_ms - series["heard_ms"] > np.maximum(patience_ms, MIN_FLUSH_MS)
+            silent &= (series["head"] == 0) & (series["count"] > self._flushed_at(len(series)))
+            if silent.any():
+                self._score_released()
+                self._flush(np.flatnonzero(silent))
+        idle_ms = silence.flow_ms - series["heard_ms"]
+        idle = np.flatnonzero((idle_ms > milliseconds(self._settings.expire_after)) & (series["heard_ms"] > 0))
+        idle = idle[(idle_ms[idle] > 3 * series["interval_ms"][idle]) & (series["head"][idle] == 0)]
+        if len(idle):
+            self._expire(idle)
+
+    def _expire(self, series: np.ndarray) -> None:
+        self._score_released()
+        self._flush(series)
+        for row in series.tolist():
+            if row in self._anomalies.open:
+                last_ms = int(self._intake.order.series.rows["last_ms"][row])
+                self._output.alerts.append(alerts.resolve(self._anomalies.open.pop(row), last_ms, "expired"))
+            if row in self._silence.open:
+                self._output.alerts.append(
+                    alerts.resolve(self._silence.open.pop(row)[0], self._silence.flow_ms, "expired")
+                )
+        channels = self._catalog.remove(series)
+        self._intake.forget(series, channels)
+        for scorer in self._scorers.values():
+            scorer.forget(series, channels)
+        self._series.clear(series)
+        self._watch.series.clear(series)
+        self._watch.channels.clear(channels)
+
+    def _by_model(self, series: np.ndarray) -> Iterator[tuple[Model, np.ndarray]]:
+        """Each model in use, with a mask of the entries of `series` that it serves."""
+        catalog, served = self._catalog, dict[Model, np.ndarray]()
+        policy_of_entry = catalog.series.rows["policy"][series]
+        for index in np.unique(policy_of_entry).tolist() if len(catalog.policies) > 1 else [0]:
+            policy, mask = catalog.policies[index], policy_of_entry == index
+            model = self._only_model or self._models.get(policy.model_group) or shipped_model(policy.detector)
+            if model.manifest.channels:
+                misfits = mask.copy()
+                misfits[mask] = ~self._fits(series[mask], model)
+                shipped = shipped_model(model.manifest.detector)
+                served[shipped], mask = misfits | served.get(shipped, False), mask & ~misfits
+            served[model] = mask | served.get(model, False)
+        return ((model, mask) for model, mask in served.items() if mask.any())
+
+    def _fits(self, series: np.ndarray, model: Model) -> np.ndarray:
+        """Whether each series has the channels that the model was trained on."""
+        rows = self._series.reserve(len(self._catalog.names.series))
+        stamp = model.fingerprint + self._catalog.series.rows["width"][series].astype(np.int64)
+        for row in np.unique(series[rows["checked"][series] != stamp]).tolist():
+            rows["fits"][row] = self._catalog.channels_of[row].keys() >= set(model.manifest.channels)
+        rows["checked"][series] = stamp
+        return rows["fits"][series]
+
+    def _scorer(self, detector: str) -> Scorer:
+        kind = entry(detector).scorer
+        if kind not in self._scorers:
+            self._scorers[kind] = scorer_class(detector)(self._catalog.names, self._infer)
+        return self._scorers[kind]
+
+    def _score_released(self) -> None:
+        frame = self._intake.frame()
+        if frame is None:
+            return
+        for model, mask in self._by_model(frame.series):
+            scorer = self._scorer(model.manifest.detector)
+            for batch in batches(frame if mask.all() else frame.take(np.flatnonzero(mask))):
+                self._publish(scorer.score(batch, model), model)
+
+    def _may_look_ahead(self) -> bool:
+        return any(entry(policy.detector).slow for policy in self._catalog.policies)
+
+    def _flushed_at(self, count: int) -> np.ndarray:
+        return self._series.reserve(count)["flushed_at"][:count]
+
+    def _flush(self, series: np.ndarray) -> None:
+        if not len(series):
+            return
+        self._flushed_at(series[-1] + 1)[series] = self._intake.order.series.rows["count"][series]
+        for model, mask in self._by_model(series):
+            verdicts = self._scorer(model.manifest.detector).flush(series[mask].astype(np.int32), model)
+            if verdicts is not None:
+                self._publish(verdicts, model)
+
+    def _publish(self, verdicts: Verdicts, model: Model) -> None:
+        frame, manifest = verdicts.frame, model.manifest
+        if not len(frame.series):
+            return
+        kind = zlib.crc32(msgspec.json.encode([manifest.detector, manifest.calibration.settings], order="sorted")) + 1
+        watched = self._watch(verdicts, manifest.calibration, not manifest.channels, kind)
+        texts, band = self._catalog.texts.rows, BAND_DEVIATIONS * verdicts.spread
+        scores = Scores(
+            key=texts["key"][frame.series],
+            name=texts["name"][frame.series],
+            labels=texts["labels"][frame.series],
+            model=model.name,
+            time_ms=frame.time_ms,
+            score=watched.score,
+            warming_up=watched.warming_up,
+            alerting=watched.alerting,
+            first_cell=frame.first_cell,
+            channel=self._catalog.channel_texts.rows["name"][frame.channel],
+            value=frame.value,
+            expected=verdicts.expected,
+            lower=verdicts.expected - band,
+            upper=verdicts.expected + band,
+        )
+        self._output.scores.append(scores)
+        self._output.alerts += self._anomalies.announce(watched.changes, verdicts, scores)
+
+    def _tables(self) -> dict[str, Table]:
+        tables = {"series": self._series, "watch.series": self._watch.series, "watch.channels": self._watch.channels}
+        for owner, part in {"intake": self._intake, **self._scorers}.items():
+            tables |= {f"{owner.rpartition(':')[2]}.{name}": table for name, table in part.tables().items()}  # type: ignore[attr-defined]
+        return tables
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        document = {
+            "catalog": self._catalog.state(),
+            "intake": self._intake.state(),
+            "clock": self._silence.clock,
+            "no_data_alerts": list(self._silence.open.items()),
+            "anomaly_alerts": list(self._anomalies.open.items()),
+            "models": self.models,
+            "detectors": [detector for detector in DETECTORS if entry(detector).scorer in self._scorers],
+        }
+        return snapshot.pack(document, self._tables())
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        """Take up a snapshot, in a new engine. Its series fall under this engine's rules."""
+        document: dict[str, Any] = snapshot.document_of(arrays)
+        self._catalog.restore(document["catalog"])
+        self._intake.restore(document["intake"])
+        self._silence.clock = msgspec.convert(document["clock"], Clock, str_keys=True)
+        self._silence.open = dict(msgspec.convert(document["no_data_alerts"], list[tuple[int, tuple[Alert, int]]]))
+        self._anomalies.open = dict(msgspec.convert(document["anomaly_alerts"], list[tuple[int, Alert]]))
+        for group, name in document["models"].items():
+            self._switch(group, name)
+        for detector in document["detectors"]:
+            self._scorer(detector)
+        snapshot.fill(self._tables(), arrays, document)
+
+
+def batches(frame: Frame) -> Iterator[Frame]:
+    """The frame in pieces of about BATCH_CELLS."""
+    cuts = np.unique(np.searchsorted(frame.first_cell, np.arange(0, len(frame.value), BATCH_CELLS)))
+    for start, end in zip(cuts.tolist(), [*cuts[1:].tolist(), len(frame.series)], strict=True):
+        if end > start:
+            first_cell = frame.first_cell[start : end + 1]
+            per_sample, cells = (column[start:end] for column in frame[:3]), slice(first_cell[0], first_cell[-1])
+            yield Frame(*per_sample, first_cell - first_cell[0], frame.channel[cells], frame.value[cells])  # type: ignore[call-arg]

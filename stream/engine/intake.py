@@ -1,0 +1,132 @@
+"""Blocks in, ordered frames out, with a rejection for every sample that cannot be used."""
+
+from collections.abc import Sequence
+from itertools import chain, groupby
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from detectors.base import Frame
+from detectors.table import Table
+from stream.engine import order
+from stream.engine.catalog import MAX_CHANNELS, TOO_MANY_SERIES, Catalog
+from stream.engine.framing import Framing
+from stream.events import Rejection
+from stream.records import Block
+from stream.samples import describe, parse_key
+
+_REASONS = {
+    order.LATE: ("late", "came after a later sample of its series had been scored"),
+    order.CONFLICT: ("conflict", "has another value than the first one sent for that time"),
+    order.FUTURE: ("future", "is dated more than a year ahead"),
+    order.STRAY: ("future", "is dated far ahead of the samples that followed it"),
+}
+
+
+class Intake:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog, self.order, self._framing = catalog, order.Order(), Framing(catalog)
+        self.wall_ms = 0
+        self._sources: dict[tuple[str, int], int] = {}
+        self._highest_offsets: list[int] = []
+        self._released: list[np.ndarray] = []
+
+    def admit(self, blocks: Sequence[Block]) -> list[Rejection]:
+        blocks = [block for block in blocks if len(block.samples)]
+        if not blocks:
+            return []
+        # Blocks are small, so everything below is done once for all of them.
+        parts = [block.samples for block in blocks]
+        sizes = list(map(len, parts))
+        keys = list(chain.from_iterable(part.keys for part in parts))
+        channels = list(dict.fromkeys(chain.from_iterable(part.channels for part in parts)))
+        key_starts = np.cumsum([0] + [len(part.keys) for part in parts[:-1]])
+        series = np.concatenate([part.series for part in parts]) + np.repeat(key_starts, sizes)
+        channel = np.zeros(len(series), np.int32)
+        if len(channels) > 1:
+            index_of = {name: index for index, name in enumerate(channels)}
+            channel = np.concatenate(
+                [np.array([index_of[name] for name in part.channels])[part.channel] for part in parts]
+            )
+
+        cells = np.zeros(len(series), order.CELL)
+        for column in ("time_ms", "origin", "counter"):
+            cells[column] = np.concatenate([getattr(part, column) for part in parts])
+        value = np.concatenate([part.value for part in parts])
+        cells["value"] = np.where(np.isfinite(value), value, np.nan)
+        sent_ms, source, routed_before = np.array(list(map(self._note_source, blocks))).repeat(sizes, 0).T
+        cells["sent_ms"], cells["source"], cells["routed_ms"] = sent_ms, source, self.wall_ms
+        cells["resent"] = cells["origin"] <= routed_before
+        cells["series"], cells["channel"] = self.catalog.rows(keys, channels, series, channel)
+
+        rejections = []
+        refused = np.flatnonzero(cells["channel"] < 0)
+        if len(refused):
+            named = [(keys[series[cell]], channels[channel[cell]]) for cell in refused]
+            rejections = self._rejections(cells[refused], named)
+            cells = np.delete(cells, refused)
+        return rejections + (self._sort_out(self.order.admit(cells)) if len(cells) else [])
+
+    def _note_source(self, block: Block) -> tuple[int, int, int]:
+        """The block's time, its source's number, and the highest offset routed from there before it."""
+        source = self._sources.setdefault((block.topic, block.partition), len(self._sources))
+        if source == len(self._highest_offsets):
+            self._highest_offsets.append(-1)
+        highest = self._highest_offsets[source]
+        if block.topic:
+            self._highest_offsets[source] = max(highest, int(block.samples.origin.max()))
+        return block.sent_ms, source, highest
+
+    def release(self, arrived_ms: int = order.NEVER, wait_ms: int = 0) -> list[Rejection]:
+        return self._sort_out(self.order.release(arrived_ms, wait_ms, self.wall_ms))
+
+    def frame(self) -> Frame | None:
+        """All that has been let through since the last call."""
+        released, self._released = self._released, []
+        if not released:
+            return None
+        return self._framing.frame(released[0] if len(released) == 1 else np.concatenate(released))
+
+    def _sort_out(self, cells: np.ndarray) -> list[Rejection]:
+        turned_away = cells[cells["fate"] != 0]
+        if len(turned_away) < len(cells):
+            self._released.append(cells[cells["fate"] == 0] if len(turned_away) else cells)
+        names = self.catalog.names
+        named = [(names.series[cell["series"]], names.channels[cell["channel"]]) for cell in turned_away]
+        return self._rejections(turned_away, named)
+
+    def _rejections(self, cells: np.ndarray, named: list[tuple[bytes, str]]) -> list[Rejection]:
+        """One per sample, given each cell's series key and channel name."""
+        if not named:
+            return []
+        fates = np.where(cells["fate"] != 0, cells["fate"], cells["channel"]).tolist()
+        places = cells[["time_ms", "source", "origin"]].tolist()
+        rows = zip(named, fates, places, cells["value"].tolist(), strict=True)
+        reasons = {TOO_MANY_SERIES: ("limit", "is of a new series, and `max_series` has been reached"), **_REASONS}
+        sources, rejections = list(self._sources), []
+        for (key, fate, (time_ms, source, origin)), sample in groupby(rows, lambda row: (row[0][0], *row[1:3])):
+            cause, why = reasons.get(fate, ("limit", f"has a new channel, and a series may have {MAX_CHANNELS}"))
+            series, (topic, partition) = parse_key(key), sources[source]
+            values = {channel: value for (_, channel), _, _, value in sample}
+            original = {"name": series.name, "labels": series.labels, "timestamp": time_ms, "values": values}
+            reason = f"{describe(series.name, series.labels)} at {np.datetime64(time_ms, 'ms')}Z {why}"
+            where = (topic, partition, origin) if topic else (None, None, origin)
+            rejections.append(Rejection(cause, reason, *where, msgspec.json.encode(original)))
+        return rejections
+
+    def forget(self, series: np.ndarray, channels: np.ndarray) -> None:
+        self.order.series.clear(series)
+        self._framing.gates.clear(series)
+        self.order.channels.clear(channels)
+        self._framing.counters.clear(channels)
+
+    def tables(self) -> dict[str, Table]:
+        return {**self.order.tables(), "gates": self._framing.gates, "counters": self._framing.counters}
+
+    def state(self) -> dict[str, Any]:
+        return {"wall_ms": self.wall_ms, "sources": list(self._sources), "highest_offsets": self._highest_offsets}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.wall_ms, self._highest_offsets = state["wall_ms"], state["highest_offsets"]
+        self._sources = {(topic, partition): index for index, (topic, partition) in enumerate(state["sources"])}

@@ -1,0 +1,141 @@
+"""The stream's clock, and what it tells about series that have fallen silent.
+
+Silence is measured in the time at which input was sent, up to the point that every input partition has been routed to. So
+lag and restarts silence nothing. It is counted only while other input flows, so a total outage is one alert.
+"""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from stream.engine import alerts
+from stream.engine.catalog import Catalog
+from stream.events import Alert
+from stream.records import Tick
+from stream.rules import Policy, milliseconds
+from stream.samples import describe
+
+# The alert for all input stopping bears this name, and rules can match it.
+INPUT = "tocsin.input"
+MISSED_INTERVALS = 5
+MIN_SILENCE_MS = 60_000
+REGULAR_SAMPLES, REGULAR_SHARE = 10, 0.9
+HOUR_MS = 3_600_000
+
+
+class Clock(msgspec.Struct):
+    through_ms: dict[str, dict[int, int]] = {}  # by input topic and partition
+    arrived_ms: int = 0  # everything sent before this is in
+    first_input_ms: int = 0
+    last_input_ms: int = 0
+    pause_ms: float = 0  # about the longest recent wait for any input
+
+
+def _limit_ms(policy: Policy, usual_ms: Any) -> Any:
+    """How long a silence may last, given how long one usually does."""
+    if policy.no_data_after is not None:
+        return milliseconds(policy.no_data_after)
+    return np.maximum(MISSED_INTERVALS * usual_ms, MIN_SILENCE_MS)
+
+
+def _words(duration_ms: float) -> str:
+    for unit, unit_ms in (("days", 24 * HOUR_MS), ("hours", HOUR_MS), ("minutes", 60_000)):
+        if duration_ms >= 2 * unit_ms:
+            return f"{duration_ms // unit_ms:.0f} {unit}"
+    return f"{duration_ms // 1000:.0f} seconds"
+
+
+def is_live(series: np.ndarray) -> np.ndarray:
+    """Whether each series is sent as it happens, rather than having been loaded from history in one go."""
+    current = np.abs(series["heard_ms"] - series["last_ms"]) < np.maximum(HOUR_MS, 3 * series["interval_ms"])
+    return current | (series["heard_ms"] - series["first_heard_ms"] > 3 * np.maximum(series["interval_ms"], 1000))
+
+
+class Silence:
+    def __init__(self, catalog: Catalog, lead: bool) -> None:
+        self._catalog, self._lead = catalog, lead
+        self.clock = Clock()
+        # By series row, with -1 for the input as a whole: the alert, and when the series was last heard before it.
+        self.open: dict[int, tuple[Alert, int]] = {}
+
+    @property
+    def flow_ms(self) -> int:
+        """The clock, stopped at the latest input."""
+        return min(self.clock.arrived_ms, self.clock.last_input_ms)
+
+    def advance(self, tick: Tick, series: np.ndarray) -> None:
+        """`series` are the rows of `order.SERIES`."""
+        clock = self.clock
+        for progress in tick.progress:
+            marks = clock.through_ms.setdefault(progress.topic, {})
+            marks[progress.partition] = max(progress.through_ms, marks.get(progress.partition, 0))
+        every_mark = (
+            clock.through_ms.get(topic, {}).get(partition, 0)
+            for topic, count in tick.inputs.items()
+            for partition in range(count)
+        )
+        clock.arrived_ms = max(clock.arrived_ms, min(every_mark, default=0))
+
+        last_input_ms = max((progress.last_input_ms for progress in tick.progress), default=0)
+        if last_input_ms <= clock.last_input_ms:
+            return
+        pause_ms = last_input_ms - (clock.last_input_ms or last_input_ms)
+        clock.pause_ms = max(0.95 * clock.pause_ms, min(pause_ms, max(4 * clock.pause_ms, MIN_SILENCE_MS)))
+        clock.first_input_ms, clock.last_input_ms = clock.first_input_ms or last_input_ms, last_input_ms
+        if pause_ms > 5000:
+            # Nothing came at all, so it does not count against any one series.
+            excused = np.flatnonzero((pause_ms > self._limits_ms(series) / 2) & (series["heard_ms"] > 0))
+            excused = excused[~np.isin(excused, list(self.open))]
+            heard_ms = series["heard_ms"][excused]
+            series["heard_ms"][excused] = np.maximum(heard_ms, np.minimum(heard_ms + pause_ms, last_input_ms))
+
+    def _limits_ms(self, series: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+        usual_ms = np.maximum(series["interval_ms"][rows], 0.6 * series["pause_ms"][rows])
+        policy_of_series = self._catalog.series.reserve(len(series))["policy"][: len(series)][rows]
+        limits_ms = np.full(len(usual_ms), np.inf)
+        for index, policy in enumerate(self._catalog.policies):
+            if policy.no_data:
+                limits_ms = np.where(policy_of_series == index, _limit_ms(policy, usual_ms), limits_ms)
+        return limits_ms
+
+    def check(self, series: np.ndarray) -> list[Alert]:
+        found = []
+        open_rows = np.fromiter(self.open, np.int64, len(self.open))
+        open_rows = open_rows[open_rows >= 0]
+        heard_before_ms = np.fromiter((self.open[row][1] for row in open_rows.tolist()), np.int64, len(open_rows))
+        for row in open_rows[series["heard_ms"][open_rows] > heard_before_ms].tolist():
+            found.append(alerts.resolve(self.open.pop(row)[0], int(series["heard_ms"][row]), "returned"))
+
+        shortest_ms = min((_limit_ms(policy, 0) for policy in self._catalog.policies), default=0)
+        rows = np.flatnonzero(self.flow_ms - series["heard_ms"] > shortest_ms)
+        rows = rows[(series["count"][rows] >= REGULAR_SAMPLES) & (series["regularity"][rows] > REGULAR_SHARE)]
+        if len(rows):
+            rows = rows[~np.isin(rows, open_rows) & is_live(series[rows])]
+            for row in rows[self.flow_ms - series["heard_ms"][rows] > self._limits_ms(series, rows)].tolist():
+                _, name, labels = self._catalog.texts.rows[row]
+                found += self._fire(row, name, labels, int(series["heard_ms"][row]), describe(name, labels))
+        return found + (self._check_input(series) if self._lead else [])
+
+    def _check_input(self, series: np.ndarray) -> list[Alert]:
+        clock, policy = self.clock, self._catalog.rules.policy(INPUT, {})
+        if -1 in self.open:
+            returned = clock.last_input_ms > self.open[-1][1]
+            return [alerts.resolve(self.open.pop(-1)[0], clock.last_input_ms, "returned")] if returned else []
+        silent_ms = clock.arrived_ms - clock.last_input_ms
+        # A single delivery, such as a file, is no flow that could stop.
+        flowed = clock.last_input_ms - clock.first_input_ms >= _limit_ms(policy, 0) / 2
+        if not (policy.no_data and flowed and silent_ms > _limit_ms(policy, clock.pause_ms)):
+            return []
+        intervals_ms = series["interval_ms"][series["count"] > 1]
+        if len(intervals_ms) and silent_ms <= _limit_ms(policy, intervals_ms.min()):
+            return []
+        return self._fire(-1, INPUT, {}, clock.last_input_ms, "any input topic")
+
+    def _fire(self, row: int, name: str, labels: dict[str, str], heard_ms: int, subject: str) -> list[Alert]:
+        now_ms = self.clock.arrived_ms
+        if any(window.covers(np.array([now_ms]))[0] for window in self._catalog.rules.policy(name, labels).maintenance):
+            return []
+        summary = f"nothing has come from {subject} for {_words(now_ms - heard_ms)}"
+        self.open[row] = alerts.fire(name, labels, "no_data", heard_ms, fired_at=now_ms, summary=summary), heard_ms
+        return [self.open[row][0]]

@@ -1,0 +1,107 @@
+import sys
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from detectors.errors import TocsinError
+from stream.files.options import FileOptions
+from tocsin.commands.console import note, printable, progress_bar
+from tocsin.commands.file_options import with_file_options
+from tocsin.commands.options import Changes, Config, Detector, Files, ModelFolder, parse_changes
+
+if TYPE_CHECKING:
+    from detectors.model import Model
+    from stream.events import Alert
+    from stream.settings import Settings
+
+TABLE_ROWS = 50
+
+
+@with_file_options
+def replay(
+    files: Files,
+    file_options: FileOptions,
+    detector: Detector = None,
+    model: ModelFolder = None,
+    scores: Annotated[Path | None, typer.Option(metavar="OUT", help="Write scores: .csv, .jsonl or .parquet.")] = None,
+    alerts: Annotated[Path | None, typer.Option(metavar="OUT", help="Write alerts: .csv, .jsonl or .parquet.")] = None,
+    changes: Changes = None,
+    config: Config = None,
+) -> None:
+    """Score files without Kafka, and print the alerts."""
+    from stream import replay as offline
+    from stream.files.reader import read
+    from stream.files.writers import AlertWriter, ScoreWriter, check_outputs
+    from stream.settings import load_settings
+
+    settings = load_settings(config, detector=detector)
+    check_outputs([scores, alerts], files)
+    chosen = choose_model(settings, model, detector, parse_changes(changes))
+    latest: dict[str, Alert] = {}
+    scored, warming_up, rejected, first_reasons = Counter[str](), 0, Counter[str](), dict[str, str]()
+    with ExitStack() as stack:
+        score_writer = scores and stack.enter_context(ScoreWriter(scores))
+        alert_writer = alerts and stack.enter_context(AlertWriter(alerts))
+        chunks = read(files, file_options, note, stack.enter_context(progress_bar("scoring")))
+        for output in offline.replay(chunks, settings, chosen):
+            for part in output.scores:
+                scored[part.model] += len(part.score)
+                warming_up += int(part.warming_up.sum())
+                if score_writer:
+                    score_writer.write(part)
+            if alert_writer:
+                alert_writer.write(output.alerts)
+            latest |= {alert.id: alert for alert in output.alerts}
+            for rejection in output.rejections:
+                rejected[rejection.cause] += 1
+                first_reasons.setdefault(rejection.cause, rejection.reason)
+
+    for cause, count in rejected.items():
+        note(f"{count:,} rejected ({cause}); the first: {first_reasons[cause]}")
+    if chosen and scored.keys() - {chosen.name}:
+        note(f"Series without the channels of {chosen.name} were scored by the shipped model.")
+    if latest:
+        _print_alerts(list(latest.values()))
+    by = f" by {printable(', '.join(scored))}" if scored else ""
+    print(f"Scored {scored.total():,} samples{by} ({warming_up:,} during warm-up). Alerts: {len(latest):,}.")
+
+
+def choose_model(
+    settings: "Settings", folder: Path | None, detector: str | None, changes: dict[str, str]
+) -> "Model | None":
+    """The model for all series, or None to let the rules choose."""
+    from detectors.model import Model
+    from detectors.registry import shipped_model
+    from trainer.calibrate import with_settings
+
+    if folder is None:
+        return with_settings(shipped_model(settings.detector), changes) if changes else None
+    model = Model.load(folder)
+    if detector not in (None, model.manifest.detector):
+        raise TocsinError(f"{folder} is a {model.manifest.detector} model, not {detector}")
+    return with_settings(model, changes)
+
+
+def _print_alerts(alerts: "list[Alert]") -> None:
+    import numpy as np
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    def when(time_ms: int | None) -> str:
+        return "still firing" if time_ms is None else str(np.datetime64(time_ms // 1000, "s")).replace("T", " ")
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for title in ("started (UTC)", "ended", "peak"):
+        table.add_column(title, no_wrap=True)
+    table.add_column("summary", overflow="fold")
+    strongest = sorted(alerts, key=lambda alert: -(alert.peak_score or 0))[:TABLE_ROWS]
+    for alert in sorted(strongest, key=lambda alert: alert.started_at):
+        table.add_row(when(alert.started_at), when(alert.ended_at), f"{alert.peak_score:.1f}", printable(alert.summary))
+    # In a pipe, one alert stays one line.
+    Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 1000).print(table)
+    if len(alerts) > TABLE_ROWS:
+        print(f"These are the {TABLE_ROWS} strongest; --alerts writes them all.")

@@ -1,0 +1,126 @@
+"""The one training loop: for shipped weights, for users' files and for refreshes."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+
+from detectors.base import History
+from detectors.errors import TocsinError
+from detectors.model import Calibration, Model, TrainingRange
+from detectors.network import Network, Tensors, best_device, load_network, to_tensors
+from detectors.registry import network_class, shipped_model
+from stream.samples import describe, parse_key
+from trainer.calibrate import calibrate
+from trainer.incidents import plant
+
+MIN_ROWS = 150
+HELD_OUT_BATCHES = 12
+CHECKS = 16
+# Checks without a better held-out loss, after which training stops.
+PATIENCE = 6
+WARM_UP_SHARE = 0.03
+
+
+def usable(histories: Sequence[History]) -> list[History]:
+    """The series that can be learned from; an error that says what is wrong if there is none."""
+    if not histories:
+        raise TocsinError("there are no samples to learn from")
+    counts = [int(np.isfinite(history.values).sum(0).max()) for history in histories]
+    long_enough = [history for history, count in zip(histories, counts, strict=True) if count >= MIN_ROWS]
+    if not long_enough:
+        longest = parse_key(histories[int(np.argmax(counts))].key)
+        raise TocsinError(
+            f"training needs a series with at least {MIN_ROWS} values; "
+            f"the longest, {describe(longest.name, longest.labels)}, has {max(counts)}"
+        )
+    varying = [h for h in long_enough if (np.fmax.reduce(h.values) > np.fmin.reduce(h.values)).any()]
+    if not varying:
+        raise TocsinError("every channel is constant, so there is nothing to learn")
+    return varying
+
+
+def starting_point(detector: str, settings: Any) -> Model | None:
+    """The shipped model, if its weights fit these settings."""
+    shipped = shipped_model(detector)
+    shapes = {name: tuple(tensor.shape) for name, tensor in network_class(detector)(settings).state_dict().items()}
+    fits = shipped.manifest.detector == detector and shapes == {n: a.shape for n, a in shipped.weights().items()}
+    return shipped if fits else None
+
+
+def _held_out_loss(network: Network, batches: list[Tensors]) -> float:
+    network.eval()
+    # Diffusion draws its noise from torch; every check must see the same.
+    with torch.no_grad(), torch.random.fork_rng():
+        torch.manual_seed(0)
+        return float(np.mean([network.loss(batch, 1.0).item() for batch in batches]))
+
+
+def held_out_loss(model: Model, histories: Sequence[History]) -> float:
+    """How well the model fits the latest part of these series; lower is better."""
+    network, rng, device = load_network(model).to(best_device()), np.random.default_rng(0), best_device()
+    lessons = network.lessons(histories, histories)
+    return _held_out_loss(
+        network, [to_tensors(lessons.draw(rng, True, 1.0), device) for _ in range(2 * HELD_OUT_BATCHES)]
+    )
+
+
+def fit(
+    histories: Sequence[History],
+    detector: str,
+    settings: Any,
+    *,
+    start: Model | None,
+    seed: int = 0,
+    steps: int | None = None,
+    on_progress: Callable[[float], None] | None = None,
+    for_shipping: bool = False,
+) -> Model:
+    """Train from `start`, or from nothing. The result has the best held-out loss seen, which may be that of `start`."""
+    histories, rng, device = usable(histories), np.random.default_rng(seed), best_device()
+    torch.manual_seed(seed)
+    network: Network = network_class(detector)(settings)
+    if start is not None:
+        network.load_state_dict(load_network(start).state_dict())
+    lessons = network.lessons(histories, [plant(history, rng)[0] for history in histories])
+    network.to(device)
+    held_out = [to_tensors(lessons.draw(rng, True, 1.0), device) for _ in range(HELD_OUT_BATCHES)]
+    recipe = network.recipe(sum(history.values.size for history in histories), start is not None)
+    steps = steps or recipe.steps
+    optimiser = torch.optim.AdamW(network.parameters(), recipe.learning_rate, fused=True)
+
+    best_loss = _held_out_loss(network, held_out) if start is not None and not recipe.patience_from else math.inf
+    best_weights, checks_since_best = copy.deepcopy(network.state_dict()), 0
+    for step in range(1, steps + 1):
+        progress = step / steps
+        schedule = min(progress / WARM_UP_SHARE, 1) * (0.51 + 0.49 * math.cos(math.pi * progress))
+        optimiser.param_groups[0]["lr"] = recipe.learning_rate * schedule
+        optimiser.zero_grad()
+        network.train().loss(to_tensors(lessons.draw(rng, False, progress), device), progress).backward()
+        if torch.isfinite(torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)):
+            optimiser.step()
+        if on_progress:
+            on_progress(progress)
+        if progress >= recipe.patience_from and (step % max(steps // CHECKS, 5) == 0 or step == steps):
+            loss, checks_since_best = _held_out_loss(network, held_out), checks_since_best + 1
+            if loss < best_loss:
+                best_loss, best_weights, checks_since_best = loss, copy.deepcopy(network.state_dict()), 0
+            elif checks_since_best >= PATIENCE:
+                break
+
+    first_ms, last_ms = min(int(h.time_ms[0]) for h in histories), max(int(h.time_ms[-1]) for h in histories)
+    samples = sum(len(history.time_ms) for history in histories)
+    model = Model.build(
+        detector,
+        {name: tensor.cpu().contiguous().numpy() for name, tensor in best_weights.items()},
+        detector=detector,
+        settings=msgspec.to_builtins(settings),
+        channels=[] if for_shipping else network.channels,
+        calibration=Calibration(0, 1),
+        trained_on=None if for_shipping else TrainingRange(first_ms, last_ms, len(histories), samples),
+    )
+    return calibrate(model, histories, lean_on_shipped=not for_shipping)
