@@ -95,10 +95,11 @@ def _parsed(
 ) -> Iterator[Samples]:
     _check(options)
     files, empty = list_files(paths), []
+    layouts: set[str] = set()
     for index, (path, name) in enumerate(files):
         try:
             with opened(path) as raw:
-                source, cells = Source(path, name, options, raw, on_note or (lambda _: None), want_labels), 0
+                source, cells = Source(path, name, options, raw, on_note or (lambda _: None), layouts, want_labels), 0
                 for part in resolve_name(f"stream.files.{KINDS[options.format or _kind(source)][0]}")(source):
                     cells += len(part)
                     yield part

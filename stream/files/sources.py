@@ -69,6 +69,7 @@ class Source:
     options: FileOptions
     raw: IO[bytes]
     on_note: Callable[[str], None]
+    layouts: set[str]  # those described so far, in this file and the ones before
     want_labels: bool = False  # the label and split columns are wanted in place of the channels
     skipped: int = 0
     _noted: set[str] = field(default_factory=set)
@@ -83,6 +84,12 @@ class Source:
         if text not in self._noted and len(self._noted) < 20:
             self._noted.add(text)
             self.on_note(f"{self}: {text}")
+
+    def describe(self, layout: str) -> None:
+        """Say how the file is read, unless an earlier file was read the same way."""
+        if layout not in self.layouts:
+            self.layouts.add(layout)
+            self.note(layout)
 
     def refuse(self, message: str, place: str, count: int = 1) -> None:
         """Stop at something unreadable, or count it if the user has asked to go on."""

@@ -40,7 +40,7 @@ class Table:
         roles, rows = self.roles, len(next(iter(columns.values())))
         columns = {name: _plain(column) for name, column in columns.items()}
         if roles.assign(columns):
-            self.source.note(roles.describe(columns))
+            self.source.describe(roles.describe(columns))
             self._check_roles()
         absent = pa.nulls(rows, pa.string())
         for name in (*roles.time, *roles.labels, *roles.channels, roles.name, roles.channel, roles.truth, roles.split):

@@ -70,6 +70,11 @@ def explain(error: Exception) -> Fault:
     return Fault(str(error)[:300])
 
 
+def joined(payloads: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
+    """All the bytes, for a compiled loop, and where each payload ends."""
+    return np.frombuffer(b"".join(payloads), np.uint8), np.cumsum(np.fromiter(map(len, payloads), np.int64))
+
+
 def label_text(value: Any) -> str:
     return value if type(value) is str else msgspec.json.encode(value, order="deterministic").decode()
 
@@ -103,13 +108,16 @@ class Keys(dict[Any, bytes | Fault]):
             if self.bytes > MAX_CACHE_BYTES:
                 self.clear()
                 self.bytes = 0
-            parts = spelling if type(spelling) is tuple else (spelling,)
-            self.bytes += 200 + len(key) + sum(part.__sizeof__() for part in parts)
+            self.bytes += 100 + len(key) + _size(spelling)
             self[spelling] = key
         return key
 
     def of(self, spellings: Iterable[Any]) -> Iterable[bytes | Fault]:
         return map(self.__getitem__, spellings)
+
+
+def _size(spelling: Any) -> int:
+    return spelling.__sizeof__() + (sum(map(_size, spelling)) if type(spelling) is tuple else 0)
 
 
 class Decoder(ABC):

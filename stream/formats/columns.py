@@ -31,6 +31,10 @@ def column(items: Iterable[Any], attribute: str) -> list[Any]:
     return list(map(attrgetter(attribute), items))
 
 
+def slices(content: bytes, starts: np.ndarray, ends: np.ndarray) -> list[bytes]:
+    return [content[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+
+
 def flattened(groups: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
     """The members of all groups, and the size of each group."""
     return list(chain.from_iterable(groups)), np.fromiter(map(len, groups), np.int64, len(groups))

@@ -3,14 +3,15 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from operator import call, itemgetter
+from itertools import repeat
+from operator import add, attrgetter, call, itemgetter
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from stream.formats.base import Fault, Faults, Keys, explain
-from stream.formats.columns import BAD_DATA, column, flattened, resumed
+from stream.formats.columns import BAD_DATA, flattened, resumed
 
 Value = float | bool | str | None
 NO_LABELS = msgspec.Raw(b"{}")
@@ -54,12 +55,15 @@ def named_keys() -> Keys:
 
 
 def unparsed(items: Iterable[Any], attribute: str) -> Iterator[bytes]:
-    return map(bytes, column(items, attribute))
+    # Adding to no bytes takes half the time of calling `bytes`.
+    return map(add, repeat(b""), map(attrgetter(attribute), items))
 
 
 class Documents:
-    def __init__(self, json_type: Any, msgpack_type: Any = None) -> None:
+    def __init__(self, json_type: Any, msgpack_type: Any = None, batch_key: str | None = None) -> None:
+        """With a `batch_key`, a record may also be an object that has the list under that key."""
         msgpack_type = msgpack_type or json_type
+        self._batch = batch_key and by_first_byte(msgspec.defstruct("Batch", [(batch_key, list[msgspec.Raw])]))
         self._item = by_first_byte(json_type, msgpack_type)
         self._message = by_first_byte(json_type | list[json_type], msgpack_type | list[msgpack_type])
 
@@ -78,8 +82,11 @@ class Documents:
         items, counts = flattened([message if type(message) is list else (message,) for message in messages])
         return items, np.repeat(np.arange(len(messages)), counts)
 
-    def listed(self, payload: bytes) -> list[msgspec.Raw]:
+    def _listed(self, payload: bytes) -> list[msgspec.Raw]:
         """The objects of a record that holds several."""
+        if self._batch:
+            with suppress(msgspec.ValidationError):
+                return msgspec.structs.astuple(self._batch[payload[0]](payload))[0]
         return _ITEMS[payload[0]](payload)
 
     def _salvage(self, payload: bytes, error: Exception, found: list[Fault]) -> Any:
@@ -91,7 +98,7 @@ class Documents:
         with suppress(*BAD_DATA):
             decode = self._item[mended[0]]
             items = resumed(
-                map(decode, self.listed(mended)),
+                map(decode, self._listed(mended)),
                 lambda index, error: found.append(Fault(f"item {index + 1}: {explain(error).reason}")),
             )
             return [item for item in items if item is not None]

@@ -8,8 +8,13 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, m
 from stream.formats.registry import FORMATS
 
 
+def split_path(path: str) -> list[str]:
+    """`a.b` is field `b` of the object in field `a`. A backslash makes a dot part of a name."""
+    return [key.replace("\\.", ".") for key in re.split(r"(?<!\\)\.", path)]
+
+
 class Fields(BaseModel):
-    """Where the parts of a sample are in a `json` or `avro` record. `a.b` is field `b` of the object in field `a`."""
+    """Where the parts of a sample are in a `json` or `avro` record."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -17,10 +22,10 @@ class Fields(BaseModel):
     name_field: str | None = None
     time: str | None = None  # without it, the Kafka record's time
     labels: tuple[str, ...] = ()
-    values: tuple[str, ...] = Field(min_length=1)
+    values: tuple[str, ...] = Field(min_length=1, max_length=1024)
     counters: tuple[str, ...] = ()  # those of `values` that are running totals
     quality: str | None = None
-    good: tuple[bool | int | str, ...] = (True, "good", "Good", "GOOD")  # any other quality marks the values missing
+    good: tuple[bool | int | str, ...] = ()  # any other quality marks the values missing
 
     @model_validator(mode="after")
     def _is_whole(self) -> "Fields":
@@ -28,8 +33,12 @@ class Fields(BaseModel):
             raise ValueError("give `name` or `name_field`")
         if not set(self.counters) <= set(self.values):
             raise ValueError("`counters` must be among `values`")
+        if bool(self.quality) != bool(self.good):
+            raise ValueError("`quality` and `good` go together")
         paths = self.paths()
         for index, path in enumerate(paths):
+            if re.search(r'["\x00-\x1f]|\\(?!\.)', path):
+                raise ValueError("the name of a field cannot hold a quote, a backslash or a control character")
             if any(other == path or other.startswith(path + ".") for other in paths[:index] + paths[index + 1 :]):
                 raise ValueError(f"the field `{path}` is used twice")
         return self
@@ -44,7 +53,7 @@ class Input(BaseModel):
     topics: tuple[str, ...] = ("metrics",)
     pattern: str | None = None  # a regular expression for whole topic names, in place of `topics`
     format: str = "native"
-    time_unit: str | None = Field(None, pattern=r"^(10|100)?(s|ms|us|ns)$")  # by default, told from the number's size
+    time_unit: str | None = Field(default=None, pattern=r"^(10|100)?(s|ms|us|ns)$")  # by default, told from size
     zone: ZoneInfo = ZoneInfo("UTC")  # of times written without an offset
     fields: Fields | None = None
     schema_registry: SecretStr | None = None  # a URL, which may hold a user and password

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, tzinfo
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,12 @@ def parse_times(times: Sequence[Any] | np.ndarray, unit: str | None, zone: tzinf
         return epoch_ms(times, unit)
     with suppress(ValueError, TypeError):
         return epoch_ms(np.fromiter(times, float, len(times)), unit)
+    with suppress(ValueError, TypeError, IndexError, AttributeError):
+        # The usual case, without a Python loop: all are RFC 3339, or all are msgpack's timestamps.
+        is_text = type(times[0]) is str and set(map(itemgetter(4), times)) == {"-"}
+        dates = list(map(datetime.fromisoformat, times)) if is_text else times
+        if all(map(attrgetter("tzinfo"), dates)):
+            return epoch_ms(np.fromiter(map(datetime.timestamp, dates), float, len(dates)), "s")
     distinct, indexes = numbered(times)
     numbers: list[Any] = []
     dated = []

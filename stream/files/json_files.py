@@ -1,0 +1,206 @@
+"""JSON and JSON Lines: a topic format's records, Prometheus query results, or a table of objects."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import chain, repeat, zip_longest
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from stream.files.records import Records, filled
+from stream.files.sources import Source
+from stream.files.table import Table, made_up_names
+from stream.formats.base import Cells, Faults, Rows, checked_key, explain, label_text
+from stream.formats.columns import BAD_DATA, flattened, resumed
+from stream.formats.documents import strict_json
+from stream.formats.inputs import Input
+from stream.formats.native import Native
+from stream.formats.prometheus import named_series
+from stream.formats.registry import looks_like
+from stream.samples import Samples
+
+MAX_DOCUMENT_CHARACTERS = 256 << 20
+MAX_KEYS = 2000
+BLOCK_ITEMS = 50_000
+_NATIVE_KEYS = {"name", "labels", "timestamp", "value", "values"}
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]|\\.)*+"?|[][{}]', re.DOTALL)
+
+Place = Callable[[int], str]
+Block = tuple[list[bytes], Place]  # JSON values, unparsed
+_decode = msgspec.json.Decoder().decode
+
+
+def read_json(source: Source) -> Iterator[Samples]:
+    blocks = (block for block in _blocks(source) if block[0])
+    if (first := next(blocks, None)) is None:
+        return
+    raw, example = next(((raw, item) for raw in first[0] if (item := _parsed(raw)) is not None), (b"", None))
+    shape = example if isinstance(example, dict) else {}
+    format = looks_like(raw) if len(raw) < 4096 else looks_like(msgspec.json.encode(dict.fromkeys(shape)))
+    if isinstance(shape.get("metric"), dict) and ("values" in shape or "value" in shape):
+        source.describe("read as Prometheus query results")
+        handle = _Results(source).samples
+    elif format and _is_record(format, shape):
+        handle = Records(source, format).samples
+    else:
+        handle = _Objects(source, named=isinstance(example, dict)).samples
+    for items, place in chain([first], blocks):
+        yield handle(items, place)
+
+
+def _is_record(format: str, shape: dict[str, Any]) -> bool:
+    if format == "native":
+        nested = isinstance(shape.get("labels"), dict) or isinstance(shape.get("values"), dict)
+        return "name" in shape and (nested or (shape.keys() <= _NATIVE_KEYS and "labels" not in shape))
+    return format != "json" and any(isinstance(value, dict | list) for value in shape.values())
+
+
+def _parsed(raw: bytes) -> Any:
+    with suppress(*BAD_DATA):
+        return _decode(strict_json(raw))
+
+
+def _blocks(source: Source) -> Iterator[Block]:
+    text = source.text()
+    start = text.read(1 << 20).lstrip()
+    first, _, rest = start.partition("\n")
+    # A line of a whole object, and more after it. A lone line may be a document that wraps its rows.
+    if rest.strip() and _parsed(first.encode()) is not None:
+        for line, block in source.blocks():
+            yield filled(block.encode().split(b"\n"), line)
+        return
+    text = source.text()
+    content = text.read(MAX_DOCUMENT_CHARACTERS).encode()
+    if text.read(1):
+        raise source.error(f"a JSON document has at most {MAX_DOCUMENT_CHARACTERS >> 20} MiB; JSON Lines has no limit")
+    items = _items(source, strict_json(content or b"[]"))
+    for at in range(0, len(items), BLOCK_ITEMS):
+        yield list(map(bytes, items[at : at + BLOCK_ITEMS])), lambda index, at=at: f"item {at + index + 1}"  # type: ignore[misc]
+
+
+def _items(source: Source, content: bytes) -> list[Any]:
+    """The rows of a document: itself if it is a list, else what it wraps."""
+    try:
+        document = msgspec.json.decode(content, type=list[msgspec.Raw] | dict[str, msgspec.Raw])
+    except BAD_DATA as error:
+        if "trailing characters" in str(error) and len(values := _concatenated(content)) > 1:
+            return values
+        byte = re.search(r"\(byte (\d+)\)", str(error))
+        place = f"line {content.count(10, 0, int(byte[1])) + 1}" if byte else ""
+        raise source.error(explain(error).reason, place) from None
+    if isinstance(document, list):
+        return document
+    if "error" in document and "data" not in document:
+        raise source.error(f"it holds the error {bytes(document['error'])[:200].decode(errors='replace')}")
+    starts = {key: bytes(memoryview(value)[:64]).translate(None, b" \t\n")[:2] for key, value in document.items()}
+    lists = [key for key, start in starts.items() if start[:1] == b"["]
+    wrapped = [key for key in lists if starts[key] in (b"[{", b"[[") or (key, starts[key]) == ("result", b"[]")]
+    if "resourceMetrics" in document or "metric" in document:
+        return [content]
+    if starts.get("data", b"")[:1] == b"{":
+        return _items(source, bytes(document["data"]))
+    if len(wrapped) == 1:
+        rows = _items(source, bytes(document[wrapped[0]]))
+        if "columns" not in lists or starts[wrapped[0]] != b"[[":
+            return rows
+        names = list(map(label_text, _decode(document["columns"])))
+        if "index" in lists:
+            raise source.error("save the table as a list of records, with the index as a column")
+        return [msgspec.json.encode(dict(zip(names, _decode(row), strict=False))) for row in rows]
+    if lists and not wrapped and "name" not in document:  # a list for each column
+        rows = list(zip_longest(*(_decode(document[key]) for key in lists)))
+        return [msgspec.json.encode(dict(zip(lists, row, strict=True))) for row in rows]
+    if len(wrapped) > 1:
+        raise source.error(f"it is not clear which list holds the rows: {', '.join(wrapped[:8])}")
+    return [content]
+
+
+def _concatenated(content: bytes) -> list[bytes]:
+    """Objects one after another, each over any number of lines, as `jq` prints them."""
+    values, depth, start = [], 0, 0
+    for token in _STRING_OR_BRACKET.finditer(content):
+        depth += (token[0] in (b"[", b"{")) - (token[0] in (b"]", b"}"))
+        if depth == 0:
+            values.append(content[start : token.end()].lstrip(b", \t\n"))
+            start = token.end()
+    return [*values, *filter(None, [content[start:].strip(b", \t\n")])]
+
+
+def _parse_all(
+    source: Source, items: list[bytes], place: Place, decode: Callable[[bytes], Any], blank: Any
+) -> list[Any]:
+    def recover(index: int, _: Exception) -> Any:
+        try:
+            return decode(strict_json(items[index]))
+        except BAD_DATA as error:
+            source.refuse(explain(error).reason, "" if source.skipped else place(index))
+            return blank
+
+    return resumed(map(decode, items), recover)
+
+
+class _Result(msgspec.Struct):
+    metric: dict[str, str] = {}
+    values: list[tuple[float | str, float | str | None]] = []  # of a range query
+    value: tuple[float | str, float | str | None] | None = None  # of an instant query
+
+
+class _Results:
+    def __init__(self, source: Source) -> None:
+        if source.want_labels:
+            raise source.error("only a table can have a column of labels")
+        self.source, self.checker = source, Native(Input())
+
+    def samples(self, items: list[bytes], place: Place) -> Samples:
+        results = _parse_all(self.source, items, place, msgspec.json.Decoder(_Result).decode, _Result())
+        name = self.source.options.name or self.source.name
+        keys = [checked_key(*named_series(result.metric, name)) for result in results]
+        pairs, counts = flattened([[result.value] if result.value else result.values for result in results])
+        record, faults = np.repeat(np.arange(len(results)), counts), Faults()
+        cells = Cells([value for _, value in pairs])
+        rows = Rows(record, map(keys.__getitem__, record.tolist()), [time for time, _ in pairs], cells)
+        samples = self.checker.check(rows, np.full(len(results), -1), faults)
+        if faults:
+            self.source.refuse(faults[0][1].reason, place(faults[0][0]), len(faults))
+        return samples
+
+
+class _Objects:
+    """Objects, lists or bare numbers, each a row of a table."""
+
+    def __init__(self, source: Source, named: bool) -> None:
+        self.source, self.named, self.table = source, named, Table(source, named=named)
+        self.decode = msgspec.json.Decoder(dict[str, Any] if named else list[Any] | float | None).decode
+
+    def samples(self, items: list[bytes], place: Place) -> Samples:
+        rows = _parse_all(self.source, items, place, self.decode, {} if self.named else [])
+        if not self.named:
+            rows = [row if type(row) is list else [row] for row in rows]
+            names = made_up_names(max(map(len, rows)))
+            rows = [dict(zip(names, row, strict=False)) for row in rows]
+        columns: dict[str, pa.Array] = {}
+        self._add_columns(columns, rows, "")
+        return self.table.samples(columns or {"value": pa.nulls(len(rows))}, place)
+
+    def _add_columns(self, columns: dict[str, pa.Array], rows: list[dict[str, Any]], prefix: str) -> None:
+        for key in dict.fromkeys(chain.from_iterable(rows)):
+            if len(columns) >= MAX_KEYS:
+                raise self.source.error(f"the objects have over {MAX_KEYS:,} different keys")
+            values = list(map(dict.get, rows, repeat(key)))
+            kinds = set(map(type, values)) - {type(None)}
+            if dict in kinds:
+                self._add_columns(
+                    columns, [value if type(value) is dict else {} for value in values], f"{prefix}{key}."
+                )
+            elif list in kinds:
+                self.source.note(f"not scored: {prefix}{key}, which holds lists")
+            else:
+                try:
+                    columns[prefix + key] = pa.array(values)
+                except (pa.ArrowException, OverflowError):
+                    columns[prefix + key] = pa.array(
+                        [value if value is None else label_text(value) for value in values]
+                    )

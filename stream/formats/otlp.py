@@ -1,0 +1,45 @@
+"""OpenTelemetry metrics, as `otlp_proto` or `otlp_json`."""
+
+from itertools import compress
+
+import numpy as np
+
+from stream.formats.base import Decoder, Fault, Faults, Keys, Rows
+from stream.formats.inputs import Input
+from stream.formats.otlp_json import json_points, json_series
+from stream.formats.otlp_proto import Points, proto_points, proto_series
+from stream.formats.typed import typed_cells
+
+NO_RECORDED_VALUE = 1  # a flag of a point
+
+
+class Otlp(Decoder):
+    time_unit = "ns"
+    nothing = b'{"resourceMetrics":[]}'
+
+    def __init__(self, input: Input) -> None:
+        super().__init__(input)
+        self.proto_keys, self.json_keys = Keys(proto_series), Keys(json_series)
+        proto_points([], [], [])  # compile now, not at the first record
+
+    def parse(self, payloads: list[bytes], faults: Faults) -> Rows:
+        # Protobuf starts with a newline's byte, and a brace may follow by chance; but not a brace and then a quote.
+        is_json = [payload[:1] == b"{" or payload[:32].translate(None, b" \t\r\n")[:2] == b'{"' for payload in payloads]
+        is_proto = [not one for one in is_json]
+        keys: list[bytes | Fault] = []
+        parts = []
+        for chosen, parse, cache in ((is_proto, proto_points, self.proto_keys), (is_json, json_points, self.json_keys)):
+            spellings, part = parse(list(compress(payloads, chosen)), np.flatnonzero(chosen).tolist(), faults)
+            keys += cache.of(spellings)
+            parts.append(part)
+        points = Points(*map(np.concatenate, zip(*parts, strict=True)))
+        if any(is_json) and any(is_proto):
+            order = np.argsort(points.record, kind="stable")
+            points, keys = Points(*(column[order] for column in points)), [keys[index] for index in order]
+
+        missing = np.where(points.flags & NO_RECORDED_VALUE, np.nan, 0)
+        covers_an_interval = points.counts & points.delta & (points.start_ns > 0)
+        seconds = np.where(covers_an_interval, (points.time_ns - points.start_ns) / 1e9, 0)
+        running = points.counts & ~points.delta
+        cells = typed_cells(points.amount + missing, points.total + missing, points.histogram, running, seconds)
+        return Rows(points.record, keys, np.where(points.time_ns == 0, np.nan, points.time_ns), cells)
