@@ -60,6 +60,12 @@ def shipped_name(detector: str) -> str:
     return f"{entry(detector).shipped}@shipped"
 
 
+def check_detector(model: Model, group: str, detector: str) -> None:
+    """A group takes models of its own detector, and the shipped one that stands in until it has one."""
+    if model.manifest.detector != detector and model.name != shipped_name(detector):
+        raise ModelError(f"model {model.name} is for {model.manifest.detector}, but the group {group} uses {detector}")
+
+
 def _today() -> int:
     return int(time.time() // 86_400)
 

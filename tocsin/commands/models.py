@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from detectors.errors import TocsinError
+from tocsin.commands.console import printable
 from tocsin.commands.options import Config
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def show(
 
     store, groups = _open(config, model_store)
     if not name or "@" not in name:
-        group = _chosen_group(name, groups)
+        group = chosen_group(name, groups)
         name = store.live().get(group, shipped_name(groups[group]))
     manifest = store.load(name).manifest
     facts = {
@@ -67,7 +68,7 @@ def show(
         "checksum": manifest.checksum,
     }
     for title, fact in facts.items():
-        typer.echo(f"{title:<13}{fact}")
+        typer.echo(f"{title:<13}{printable(str(fact))}")
     if verdict := store.verdict(name):
         typer.echo(describe_verdict(verdict))
 
@@ -86,7 +87,7 @@ def promote(
     is_folder = Path(name).is_dir() or "@" not in name
     if not is_folder and not name.endswith("@shipped"):
         group = group or name.partition("@")[0]
-    group = _chosen_group(group, groups)
+    group = chosen_group(group, groups)
     model = Model.load(Path(name)) if is_folder else store.load(name)
     _check(model, group, groups[group])
     name = store.add(group, model) if is_folder else model.name
@@ -102,7 +103,7 @@ def rollback(
 ) -> None:
     """Undo the latest promotion. Running instances switch back."""
     store, groups = _open(config, model_store)
-    group = _chosen_group(group, groups)
+    group = chosen_group(group, groups)
     for target in store.promotions().get(group, [])[1:2]:
         try:
             _check(store.load(target), group, groups[group])
@@ -133,7 +134,7 @@ def _open(config: Path | None, model_store: str | None) -> tuple["ModelStore", d
     return ModelStore(settings.model_store), settings.rules().groups()
 
 
-def _chosen_group(group: str | None, groups: dict[str, str]) -> str:
+def chosen_group(group: str | None, groups: dict[str, str]) -> str:
     if group is None and len(groups) == 1:
         return next(iter(groups))
     if group is None or group not in groups:
@@ -144,12 +145,10 @@ def _chosen_group(group: str | None, groups: dict[str, str]) -> str:
 
 def _check(model: "Model", group: str, detector: str) -> None:
     """Refuse now what running instances would refuse later."""
-    from stream.store import shipped_name
-
-    if model.manifest.detector != detector and model.name != shipped_name(detector):
-        raise TocsinError(f"model {model.name} is for {model.manifest.detector}, but the group {group} uses {detector}")
     from detectors.network import load_network
+    from stream.store import check_detector
 
+    check_detector(model, group, detector)
     load_network(model)
 
 

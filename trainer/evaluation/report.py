@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
@@ -17,6 +16,7 @@ from trainer.evaluation.adjusted import best_adjusted_f1
 from trainer.evaluation.alerts import match_alerts
 from trainer.evaluation.baselines import alerts_like, step_scores
 from trainer.evaluation.nab import nab_points, probation_rows
+from trainer.evaluation.spans import series_spans
 from trainer.evaluation.vus import buffer_rows, vus_pr
 
 FORMAT_VERSION = 1
@@ -157,10 +157,9 @@ def _findings(truths: dict[bytes, Truth], outputs: Iterable[Output]) -> tuple[li
     for output in outputs:
         for scores in output.scores:
             models.add(scores.model)
-            edges = [0, *np.flatnonzero(scores.key[1:] != scores.key[:-1]) + 1, len(scores.key)]
-            for start, stop in pairwise(edges):
-                if start < stop and scores.key[start] in pieces:
-                    pieces[scores.key[start]].append((scores.time_ms[start:stop], scores.score[start:stop]))
+            for key, start, stop in series_spans(scores.key):
+                if key in pieces:
+                    pieces[key].append((scores.time_ms[start:stop], scores.score[start:stop]))
         for alert in output.alerts:
             if (alert.state, alert.kind) == ("firing", "anomaly"):
                 alerts[series_key(alert.name, alert.labels)].append((alert.started_at, alert.fired_at))

@@ -1,5 +1,7 @@
-"""Runs of labelled rows."""
+"""Runs of rows."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -24,3 +26,9 @@ class Spans(NamedTuple):
     def peaks(self, score: np.ndarray) -> np.ndarray:
         """The highest score in each span."""
         return np.maximum.reduceat(np.append(score, 0), np.column_stack(self).ravel())[0::2]
+
+
+def series_spans(keys: np.ndarray) -> Iterator[tuple[bytes, int, int]]:
+    """Each run of one series' key, with its start and stop."""
+    edges = [0, *(np.flatnonzero(keys[1:] != keys[:-1]) + 1).tolist(), len(keys)]
+    return ((keys[start], start, stop) for start, stop in pairwise(edges) if start < stop)
