@@ -49,6 +49,7 @@ class Settings(BaseSettings):
     http_host: str = "127.0.0.1"
     http_port: int = Field(8080, ge=0, le=65535)
     log_format: Literal["text", "json"] = "text"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
     batch_wait: Duration = Field(timedelta(milliseconds=20), le=timedelta(seconds=1))
     workers: int | None = Field(None, ge=1, le=256)  # per detector; by default one, or one per GPU
     worker_timeout: Duration = Field(timedelta(seconds=30), ge=timedelta(seconds=1))
@@ -64,10 +65,10 @@ class Settings(BaseSettings):
 
     # Scoring
     detector: str = DEFAULT_DETECTOR
-    false_alerts_per_week: float = Field(Policy().false_alerts_per_week, gt=0, le=1000)
+    false_alerts_per_week: float = Field(Policy.model_fields["false_alerts_per_week"].default, gt=0, le=1000)
     reorder_wait: Duration = timedelta(seconds=2)
     expire_after: Duration = timedelta(days=7)
-    max_series: int = Field(1_000_000, gt=0)
+    max_series: int = Field(250_000, gt=0)
     rule: list[Rule] = []
 
     @field_validator("bootstrap")

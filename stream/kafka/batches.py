@@ -134,9 +134,8 @@ def pack(
     batches = []
     for partition, start, end in spans:
         body = buffer[start + _CRC_END : end].tobytes()
-        batches.append(
-            (first + partition, b"".join([buffer[start : start + _CRC_AT], calc_crc32c(body).to_bytes(4), body]))
-        )
+        head = buffer[start : start + _CRC_AT].tobytes() + calc_crc32c(body).to_bytes(4)
+        batches.append((first + partition, head + body))
     return batches
 
 

@@ -54,19 +54,29 @@ class Troubles:
         self.lasting: dict[str, str] = {}
         self._since: dict[str, float] = {}
 
-    def begin(self, activity: str, cause: str) -> float:
+    def begin(self, activity: str, error: object, at_once: bool = False) -> float:
         """Returns for how many seconds it has been failing."""
+        cause = _cause(error)
         failing_s = time.monotonic() - self._since.setdefault(activity, time.monotonic())
-        if failing_s >= TROUBLE_AFTER_S:
+        if at_once or failing_s >= TROUBLE_AFTER_S:
             if activity not in self.lasting:
                 log.error(f"cannot {activity}; trying until it works", cause=cause)
             self.lasting[activity] = cause
         return failing_s
 
     def end(self, activity: str) -> None:
-        since = self._since.pop(activity, None)
-        if since is not None and self.lasting.pop(activity, None):
-            log.info(f"can {activity} again", after_s=round(time.monotonic() - since))
+        if activity in self.lasting:
+            log.info(f"can {activity} again", after_s=round(time.monotonic() - self._since[activity]))
+        self.forget(activity)
+
+    def forget(self, activity: str) -> None:
+        self._since.pop(activity, None)
+        self.lasting.pop(activity, None)
+
+
+def _cause(error: object) -> str:
+    unreachable = errors.NodeNotReadyError | errors.KafkaConnectionError | errors.RequestTimedOutError | TimeoutError
+    return "the broker is unreachable" if isinstance(error, unreachable) else str(error).rstrip(": ")
 
 
 class Wire:
@@ -74,7 +84,7 @@ class Wire:
 
     def __init__(self, settings: Settings, topics: Iterable[str], patience_s: float = float("inf")) -> None:
         self.troubles = Troubles()
-        self._settings, self._topics, self._patience_s = settings, list(topics), patience_s
+        self._settings, self._topics, self._patience_s = settings, set(topics), patience_s
 
     async def __aenter__(self) -> Self:
         self._client = AIOKafkaClient(
@@ -93,10 +103,10 @@ class Wire:
     async def __aexit__(self, *_: object) -> None:
         await self._client.close()
 
-    async def watch(self, topics: Iterable[str]) -> None:
+    async def watch(self, topics: Iterable[str], forget: Iterable[str] = ()) -> None:
         """Learn where these topics' partitions are now."""
-        for topic in topics:
-            self._client.add_topic(topic)
+        self._topics = self._topics.union(topics).difference(forget)
+        self._client.set_topics(self._topics)
         await self._client.force_metadata_update()
 
     async def all_topics(self) -> set[str]:
@@ -206,10 +216,8 @@ class Wire:
 
     async def _back_off(self, failures: Mapping[str, Exception], pause_s: float = RETRY_S) -> None:
         for activity, error in failures.items():
-            unreachable = isinstance(error, errors.NodeNotReadyError | errors.KafkaConnectionError)
-            cause = "the broker is unreachable" if unreachable else f"{error}".rstrip(": ")
-            if self.troubles.begin(activity, cause) > self._patience_s:
-                raise TocsinError(f"cannot {activity}: {cause}")
+            if self.troubles.begin(activity, error) > self._patience_s:
+                raise TocsinError(f"cannot {activity}: {_cause(error)}")
         self._client.force_metadata_update()
         await asyncio.sleep(pause_s)
 

@@ -15,8 +15,10 @@ from contextlib import suppress
 
 import psutil
 from aiokafka.structs import TopicPartition
+from kafka.admin import ConfigResource
 from prometheus_client.parser import text_string_to_metric_families
 
+from stream.encode import decode_event
 from stream.kafka import clients
 from stream.kafka.topics import Topics, ensure_topics, own_configs
 from stream.kafka.wire import Wire
@@ -24,14 +26,19 @@ from stream.settings import load_settings
 from tocsin.broker import free_port
 
 # Far more than anything takes, even while Numba compiles on a busy machine.
-LIMIT_S = 240
+LIMIT_S = float(os.environ.get("TOCSIN_TEST_LIMIT_S", 240))
+
+
+class Impatience(AssertionError):
+    pass
 
 
 def wait_for(condition, what, limit_s=LIMIT_S):
     """The condition's first true value."""
     deadline = time.monotonic() + limit_s
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"waited {limit_s} s for {what}"
+        if time.monotonic() > deadline:
+            raise Impatience(f"waited {limit_s} s for {what}")
         time.sleep(0.2)
     return value
 
@@ -95,7 +102,7 @@ class Deployment:
         self.folder, self.prefix = folder, f"t{uuid.uuid4().hex[:8]}"
         self.input_topic = f"{self.prefix}-in"
         self.instances = []
-        self._read, self._offsets = defaultdict(list), defaultdict(int)
+        self._read, self._decoded, self._offsets = defaultdict(list), defaultdict(list), defaultdict(int)
         folder.mkdir(parents=True, exist_ok=True)
         inputs = "" if "[[input]]" in config else f'[[input]]\ntopics = ["{self.input_topic}"]'
         text = f'bootstrap = "{bootstrap}"\nprefix = "{self.prefix}"\nmodel_store = "{folder / "models"}"\n'
@@ -167,13 +174,36 @@ class Deployment:
                     behind.pop(0)
         return self._read[topic]
 
-    def events(self, kind, at_least=0):
-        """All of "scores", "alerts" or "rejected", once there are so many."""
-        topic = getattr(self.topics, kind)
-        wait_for(lambda: self.check_instances() and len(self.raw(topic)) >= at_least, f"{at_least} {kind}")
-        return [json.loads(value) for value in self._read[topic]]
+    def events(self, kind, /, at_least=0, **fields):
+        """Those of "scores", "alerts" or "rejected" that have these fields, once there are so many."""
+        topic, decoded, found = getattr(self.topics, kind), self._decoded[kind], []
+
+        def are_enough():
+            self.check_instances()
+            decoded.extend(map(decode_event, self.raw(topic)[len(decoded) :]))
+            found[:] = [event for event in decoded if fields.items() <= event.items()] if fields else decoded
+            return len(found) >= at_least
+
+        wait_for(are_enough, f"{at_least} {kind} with {fields}")
+        return found
+
+    def until(self, kind, is_wanted, identity, identities):
+        """The wanted events, once these are all among them or the wait is over."""
+        with suppress(Impatience):
+            wait_for(lambda: identities <= set(map(identity, self.events(kind))), kind)
+        return list(filter(is_wanted, self.events(kind)))
 
     def check_instances(self):
         for instance in self.instances:
             assert (instance.process.poll() or 0) <= 0, f"tocsin run failed:\n{instance.log}"
-        return True
+
+    def set_topic_config(self, topic, **configs):
+        resource = ConfigResource("topic", topic, {key.replace("_", "."): str(value) for key, value in configs.items()})
+        with clients.admin(self.settings) as admin:
+            admin.alter_configs([resource])
+
+    def committed(self, topic):
+        """The group's offset and metadata for each partition that has them."""
+        with clients.admin(self.settings) as admin:
+            offsets = admin.list_group_offsets(self.prefix)[self.prefix]
+        return {place.partition: commit for place, commit in offsets.items() if place.topic == topic}

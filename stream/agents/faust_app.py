@@ -1,0 +1,224 @@
+"""The Faust app, with one event per fetch. Every use of Faust's and aiokafka's consumer internals is in this file.
+
+Faust keeps us in the consumer group, from a thread of its own, and feeds the agents. It does not fetch or commit: it
+would make objects for each record, and it commits past events that failed or whose output was never acknowledged.
+tests/stream/agents/test_faust_app.py checks each assumption made here.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import faust
+import structlog
+from aiokafka import AIOKafkaConsumer, errors
+from aiokafka.structs import OffsetAndMetadata, TopicPartition
+from faust.app.base import BootStrategy
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
+from faust.types.tuples import ConsumerMessage
+
+from detectors.errors import TocsinError
+from stream.kafka import clients
+from stream.kafka.topics import Topics
+from stream.rules import milliseconds
+from stream.settings import Settings
+
+METADATA_AGE_MS = 10_000  # how soon the group notices a new partition
+REBALANCE_LIMIT_MS = 60_000
+# An instance whose main thread is stuck for this long gives its partitions to the others.
+STUCK_LIMIT_MS = 300_000
+
+for _library in ("faust", "mode"):
+    logging.getLogger(_library).setLevel(logging.CRITICAL)
+
+log = structlog.get_logger()
+Result = TypeVar("Result")
+
+
+class Member(Protocol):
+    async def route(self, fetch: Any) -> None: ...
+    async def score(self, fetch: Any) -> None: ...
+    async def revoked(self) -> None: ...
+    async def assigned(self, places: set[TopicPartition], generation: int) -> None: ...
+    def fail(self, error: BaseException) -> None: ...
+
+
+class _Delivery(NamedTuple):
+    fetch: Any
+    handled: asyncio.Future[None]
+
+
+class _Undecoded(faust.Schema):
+    def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
+        return message.value
+
+
+class _ConsumerThread(driver.AIOKafkaConsumerThread):
+    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+        settings = transport.app.settings
+        session_ms = milliseconds(settings.session_timeout)
+        return AIOKafkaConsumer(
+            bootstrap_servers=clients.servers(settings),
+            group_id=settings.prefix,
+            # Partitions are dealt in order of name. By age, an instance that joins displaces the others least.
+            client_id=f"{settings.prefix}-{time.time_ns()}",
+            enable_auto_commit=False,
+            session_timeout_ms=session_ms,
+            heartbeat_interval_ms=min(1000, session_ms // 4),
+            rebalance_timeout_ms=REBALANCE_LIMIT_MS,
+            request_timeout_ms=REBALANCE_LIMIT_MS + 5000,
+            max_poll_interval_ms=STUCK_LIMIT_MS,
+            metadata_max_age_ms=METADATA_AGE_MS,
+            retry_backoff_ms=250,
+            **clients.security(settings),
+        )
+
+    async def on_start(self) -> None:
+        await super().on_start()
+        await self._ensure_consumer()._fetcher.close()
+
+
+class _Consumer(driver.Consumer):
+    def _new_consumer_thread(self) -> _ConsumerThread:
+        return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+
+    async def on_partitions_revoked(self, revoked: set[TP]) -> None:
+        app: Any = self.app
+        await app.guarded(app.member.revoked())
+
+    async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        app: Any = self.app
+        await app.topics.on_partitions_assigned(assigned)
+        await app.guarded(app.member.assigned({TopicPartition(*place) for place in assigned}, generation_id))
+        app.on_rebalance_end()
+
+    def track_message(self, message: Any) -> None:
+        """Offsets are the member's business."""
+
+    def ack(self, message: Any) -> bool:
+        return True
+
+    async def commit(self, *_: Any, **__: Any) -> bool:
+        return False
+
+    async def verify_all_partitions_active(self) -> None:
+        """It would ask the fetcher that was closed."""
+
+
+class _Transport(driver.Transport):
+    Consumer = _Consumer
+
+
+class _Boot(BootStrategy):
+    def server(self) -> Iterable[Any]:
+        """No producer, web server, tables, leader election or reply topic."""
+        return [self.app.consumer, self.app.agents, self.app.topics]
+
+
+class App(faust.App):
+    BootStrategy = _Boot
+
+    def __init__(self, settings: Settings, inputs: Collection[str], member: Member) -> None:
+        super().__init__(
+            settings.prefix, loop=asyncio.get_running_loop(), topic_allow_declare=False, broker_commit_interval=3600
+        )
+        self.settings, self.member = settings, member
+        # Faust insists on a name here, but a pattern may match nothing yet.
+        source = self.topic(*inputs or ["none"], schema=_Undecoded())
+        source.topics = self._input_names = tuple(inputs)
+        samples = self.topic(Topics.of(settings).samples, schema=_Undecoded())
+
+        @self.agent(source, name="route")
+        async def route(stream: Any) -> None:
+            await self._serve(stream, member.route)
+
+        @self.agent(samples, name="score")
+        async def score(stream: Any) -> None:
+            await self._serve(stream, member.score)
+
+    async def _serve(self, stream: Any, handle: Callable[[Any], Awaitable[None]]) -> None:
+        async for delivery in stream:
+            await self.guarded(handle(delivery.fetch))
+            if not delivery.handled.done():
+                delivery.handled.set_result(None)
+
+    async def guarded(self, work: Awaitable[None]) -> None:
+        """Faust would log an exception and go on with the next event."""
+        try:
+            await work
+        except Exception as error:
+            self.member.fail(error)
+            await asyncio.Future()
+
+    def _new_transport(self) -> _Transport:
+        return _Transport(self.conf.broker_consumer, self, loop=self.loop)
+
+    def _create_directories(self) -> None:
+        """Nothing is kept on disk."""
+
+    async def on_start(self) -> None:
+        await super().on_start()
+        self.tables._tables_registered.set()  # type: ignore[attr-defined]
+        self.flow_control.resume()
+
+    async def on_started(self) -> None:
+        """There are no tables to wait for."""
+
+    async def on_stop(self) -> None:
+        """The member has drained and committed."""
+
+    async def deliver(self, place: TopicPartition, fetch: Any) -> None:
+        """Hand a fetch to the agent of `place`, and wait until it has been dealt with."""
+        delivery = _Delivery(fetch, self.loop.create_future())
+        message = ConsumerMessage(*place, 0, 0, 0, None, None, delivery, None, 0, 0, TP(*place))  # type: ignore[call-arg]
+        message.generation_id = self.consumer_generation_id
+        await self.topics.on_message(message)
+        await delivery.handled
+
+    async def follow(self, inputs: Collection[str]) -> None:
+        """Change the input topics."""
+        if tuple(inputs) == self._input_names:
+            return
+        self._input_names = tuple(inputs)
+        conductor: Any = self.topics
+        for channel in conductor:
+            if Topics.of(self.settings).samples not in channel.topics:
+                channel.topics = tuple(inputs)
+        await self.consumer.subscribe(await conductor._update_indices())
+
+    async def commit_offsets(self, offsets: Mapping[TopicPartition, OffsetAndMetadata], generation: int) -> None:
+        """One attempt. aiokafka's own would try again after rejoining, for partitions that are then someone else's."""
+
+        async def attempt(consumer: Any) -> None:
+            coordinator = consumer._coordinator
+            if coordinator.generation != generation:
+                raise errors.IllegalGenerationError
+            await coordinator._do_commit_offsets(None, offsets)
+
+        await self._in_thread(attempt)
+
+    async def committed(self, places: Collection[TopicPartition]) -> dict[TopicPartition, OffsetAndMetadata]:
+        """Also of partitions that other instances own."""
+        return await self._in_thread(lambda consumer: consumer._coordinator.fetch_committed_offsets(places))
+
+    async def keep_membership(self) -> None:
+        """Show that the main thread lives, and collect errors: until then, aiokafka does not try to join again."""
+
+        async def poll(consumer: Any) -> None:
+            with consumer._subscription.fetch_context():
+                try:
+                    consumer._coordinator.check_errors()
+                except errors.KafkaError as error:
+                    refusals = errors.GroupAuthorizationFailedError | errors.InvalidSessionTimeoutError
+                    if isinstance(error, refusals) or consumer._coordinator._coordination_task.done():
+                        raise TocsinError(f"cannot join the consumer group {self.settings.prefix}: {error}") from None
+                    log.warning("error in the consumer group; joining again", cause=str(error))
+
+        await self._in_thread(poll)
+
+    async def _in_thread(self, work: Callable[[Any], Coroutine[Any, Any, Result]]) -> Result:
+        thread = self.consumer._thread  # type: ignore[attr-defined]
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(thread._consumer), thread.thread_loop))

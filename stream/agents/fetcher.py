@@ -1,0 +1,91 @@
+"""Keeps a fetch under way to each broker, for the partitions that have room for more."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from aiokafka.structs import TopicPartition
+
+from stream.kafka.wire import Fetched, Wire
+
+IDLE_WAIT_MS = 500
+# A partition that is left out of a fetch for want of room cannot get in until that returns.
+CROWDED_WAIT_MS = 25
+
+
+@dataclass(eq=False)
+class Cursor:
+    place: TopicPartition
+    fetch_offset: int = 0
+    end_offset: int = 0
+    has_room: bool = True
+
+
+AnyCursor = TypeVar("AnyCursor", bound=Cursor)
+Fetch = list[tuple[AnyCursor, Fetched]]
+
+
+class Fetcher(Generic[AnyCursor]):
+    """A broker is asked again once its last answer has been dealt with: that is the backpressure.
+
+    While nothing is behind, it is asked at most once in `pause_s`, so that batches form.
+    """
+
+    def __init__(
+        self,
+        wire: Wire,
+        lane: str,
+        cursors: Callable[[], Iterable[AnyCursor]],
+        deliver: Callable[[TopicPartition, Fetch[AnyCursor]], Awaitable[None]],
+        pause_s: float = 0,
+    ) -> None:
+        self._wire, self._lane, self._cursors, self._deliver, self._pause_s = wire, lane, cursors, deliver, pause_s
+        self._asking: dict[int, list[AnyCursor]] = {}
+        self._changed = asyncio.Event()
+
+    def wake(self) -> None:
+        self._changed.set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                self._changed.clear()
+                busy = {cursor for cursors in self._asking.values() for cursor in cursors}
+                by_leader = defaultdict(list)
+                for cursor in self._cursors():
+                    by_leader[self._wire.leader(cursor.place)].append(cursor)
+                for node, cursors in by_leader.items():
+                    ready = [cursor for cursor in cursors if cursor.has_room and cursor not in busy]
+                    if ready and node not in self._asking:
+                        self._asking[node] = ready
+                        wait_ms = IDLE_WAIT_MS if len(ready) == len(cursors) else CROWDED_WAIT_MS
+                        tasks.create_task(self._ask(node, ready, wait_ms))
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(1):
+                        await self._changed.wait()
+
+    async def _ask(self, node: int, cursors: list[AnyCursor], wait_ms: int) -> None:
+        # A full answer leaves out the partitions that were named last, so those take turns.
+        turn = time.monotonic_ns() // 1000 % len(cursors)
+        by_place = {cursor.place: cursor for cursor in cursors[turn:] + cursors[:turn]}
+        offsets = {place: cursor.fetch_offset for place, cursor in by_place.items()}
+        answers = await self._wire.fetch(node, offsets, wait_ms, self._lane)
+        answered, current = time.monotonic(), set(self._cursors())
+        fetch = [
+            (cursor, fetched)
+            for fetched in answers
+            if (cursor := by_place[fetched.place]) in current and cursor.fetch_offset == fetched.asked_offset
+        ]
+        for cursor, fetched in fetch:
+            cursor.fetch_offset, cursor.end_offset = fetched.records.next_offset, fetched.end_offset
+        if fetch:
+            await self._deliver(fetch[0][0].place, fetch)
+        caught_up = all(cursor.fetch_offset >= cursor.end_offset for cursor in cursors)
+        if self._pause_s and caught_up and any(fetched.records.values for fetched in answers):
+            await asyncio.sleep(answered + self._pause_s - time.monotonic())
+        del self._asking[node]
+        self.wake()

@@ -1,0 +1,63 @@
+"""A worker process: it holds networks and answers batches. Started by `stream.workers.pool`."""
+
+import os
+import socket
+import sys
+import threading
+
+from detectors.base import Arrays
+from detectors.model import MANIFEST_FILE, WEIGHTS_FILE, Model, ModelError
+from stream.memory import keep_freed_memory
+from stream.workers.link import Link, Message
+
+
+def _die_with_parent() -> None:
+    """Its end of our standard input closes however it ends, even while we are deep in a batch."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+def serve(link: Link, slot: int) -> None:
+    import torch
+
+    from detectors.network import LOADED_NETWORKS, Runner
+
+    torch.set_num_threads(1)
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if gpus:
+        torch.cuda.set_device(slot % gpus)
+    runner = Runner(torch.device("cuda", slot % gpus) if gpus else torch.device("cpu"))
+    models: dict[int, Model] = {}
+
+    def answer(request: Message, arrays: Arrays) -> tuple[Message, Arrays]:
+        if request.verb == "load":
+            model = Model.parse(request.text, arrays[MANIFEST_FILE].tobytes(), arrays[WEIGHTS_FILE].tobytes())
+            runner.network(model)
+            models[request.number] = model
+            if len(models) > LOADED_NETWORKS:
+                del models[next(iter(models))]
+            return Message("done"), {}
+        if request.number not in models:
+            return Message("unknown model"), {}
+        return Message("done"), runner(models[request.number], arrays)
+
+    link.send(Message("ready", gpus, str(runner.device)))
+    while True:
+        request, arrays = link.receive()
+        try:
+            message, outputs = answer(request, arrays)
+        except ModelError as error:
+            message, outputs = Message("refused", text=str(error)), {}
+        except Exception as error:
+            message, outputs = Message("failed", text=f"{type(error).__name__}: {error}"), {}
+        link.send(message, outputs, answer=True)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    keep_freed_memory()
+    connection, memory, slot = map(int, sys.argv[1:])
+    try:
+        serve(Link(socket.socket(fileno=connection), memory), slot)
+    except (EOFError, ConnectionError):
+        os._exit(0)

@@ -1,0 +1,120 @@
+"""What faust_app.py assumes of Faust and aiokafka, against a real broker."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+from aiokafka.errors import KafkaError
+from aiokafka.structs import OffsetAndMetadata, TopicPartition
+
+from stream.agents.faust_app import App
+from stream.kafka.topics import ensure_topics
+from tests.support.deployment import LIMIT_S, Deployment
+
+
+class Member:
+    def __init__(self):
+        self.calls, self.assignments, self.errors = [], asyncio.Queue(), asyncio.Queue()
+
+    async def route(self, fetch):
+        if isinstance(fetch, Exception):
+            raise fetch
+        self.calls.append(("route", fetch))
+
+    async def score(self, fetch):
+        self.calls.append(("score", fetch))
+
+    async def revoked(self):
+        self.calls.append(("revoked", None))
+
+    async def assigned(self, places, generation):
+        self.assignments.put_nowait((places, generation))
+
+    def fail(self, error):
+        self.errors.put_nowait(error)
+
+
+@asynccontextmanager
+async def joined(deployment):
+    member = Member()
+    app = App(deployment.settings, [deployment.input_topic], member)
+    await app.start()
+    try:
+        yield app, member, *await member.assignments.get()
+    finally:
+        await app.stop()
+
+
+@pytest.fixture
+def deployment(bootstrap, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with Deployment(bootstrap, tmp_path, "partitions = 2") as deployment:
+        deployment.source = TopicPartition(deployment.input_topic, 1)
+        yield deployment
+
+
+def test_each_fetch_reaches_its_agent_whole_and_faust_itself_neither_fetches_nor_commits(deployment):
+    deployment.send([b"left where it is"] * 4)
+    fetch = [object()]
+
+    async def scenario():
+        async with asyncio.timeout(LIMIT_S), joined(deployment) as (app, member, places, _):
+            assert {place.topic for place in places} == {deployment.input_topic, deployment.topics.samples}
+            member.calls.clear()
+            for _ in range(3):
+                await app.deliver(deployment.source, fetch)
+            await app.deliver(TopicPartition(deployment.topics.samples, 0), fetch)
+            await app.keep_membership()
+            assert member.calls == [("route", fetch)] * 3 + [("score", fetch)]
+            assert app.consumer._thread._consumer._fetcher._fetch_task.done()
+            assert not app.consumer.unacked
+
+    deployment.run(scenario())
+    assert deployment.committed(deployment.input_topic) == {}
+    assert [path.name for path in deployment.folder.iterdir()] == ["tocsin.toml"]
+
+
+def test_an_exception_in_an_agent_is_reported_and_nothing_after_it_is_handled(deployment):
+    async def scenario():
+        async with asyncio.timeout(LIMIT_S), joined(deployment) as (app, member, _, _):
+            error = ValueError("a bug")
+            deliveries = [asyncio.create_task(app.deliver(deployment.source, fetch)) for fetch in (error, "next")]
+            assert await member.errors.get() is error
+            await app.deliver(TopicPartition(deployment.topics.samples, 0), "other agent")
+            assert ("route", "next") not in member.calls
+            assert not any(delivery.done() for delivery in deliveries)
+            for delivery in deliveries:
+                delivery.cancel()
+
+    deployment.run(scenario())
+
+
+def test_a_new_input_rebalances_and_then_a_commit_of_the_old_generation_is_refused(deployment):
+    other = f"{deployment.prefix}-other"
+    ensure_topics(deployment.settings, {other: {}})
+
+    async def scenario():
+        async with asyncio.timeout(LIMIT_S), joined(deployment) as (app, member, _, old):
+            await app.commit_offsets({deployment.source: OffsetAndMetadata(7, "pointer")}, old)
+            member.calls.clear()
+            await app.follow([deployment.input_topic, other])
+            places, new = await member.assignments.get()
+            assert new > old
+            assert TopicPartition(other, 0) in places
+            await app.deliver(TopicPartition(other, 0), "fetch")
+            assert member.calls == [("revoked", None), ("route", "fetch")]
+
+            late = {deployment.source: OffsetAndMetadata(9, "late")}
+            with pytest.raises(KafkaError):
+                await app.commit_offsets(late, old)
+            # One that has not yet heard of the rebalance is stopped by the broker.
+            coordinator = app.consumer._thread._consumer._coordinator
+            await app._in_thread(lambda _: set_generation(coordinator, old))
+            with pytest.raises(KafkaError):
+                await app.commit_offsets(late, old)
+            assert await app.committed([deployment.source]) == {deployment.source: (7, "pointer")}
+
+    async def set_generation(coordinator, generation):
+        coordinator.generation = generation
+
+    deployment.run(scenario())

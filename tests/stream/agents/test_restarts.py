@@ -1,0 +1,72 @@
+import random
+import signal
+from pathlib import Path
+
+from aiokafka.structs import TopicPartition
+
+from stream.kafka import clients
+from tests.support.deployment import LIMIT_S, Deployment, is_gone, wait_for
+from tests.support.oracle import assert_as_replayed, message, replayed
+
+
+def test_a_messy_backlog_read_by_two_instances_scores_as_the_clean_stream_does(bootstrap, tmp_path):
+    """A day of one series among others, unkeyed over 6 partitions, with 5% duplicates and local shuffling."""
+    rng = random.Random(0)
+    clean = [message(series, step) for step in range(1440) for series in range(4)]
+    repeated = [(place, one) for place, one in enumerate(clean) for _ in range(1 + (rng.random() < 0.05))]
+    messy = [one for _, one in sorted(repeated, key=lambda entry: entry[0] + rng.uniform(0, 40))]
+    with Deployment(bootstrap, tmp_path, input_partitions=6) as deployment:
+        instances = [deployment.start(), deployment.start()]
+        wait_for(lambda: all("input_partitions=3" in one.wait_until_ready().log for one in instances), "a fair share")
+        # One instance reads its half of the day while the other's half is still a backlog.
+        instances[1].process.send_signal(signal.SIGSTOP)
+        deployment.send(messy)
+        wait_for(lambda: instances[0].metric("tocsin_held_values"), "samples to be held")
+        instances[1].process.send_signal(signal.SIGCONT)
+        assert_as_replayed(deployment, clean)
+        assert deployment.events("rejected") == []
+
+        deployment.send([message(1, 700) | {"timestamp": message(1, 700)["timestamp"] + 1}])
+        assert deployment.events("rejected", 1)[0]["cause"] == "late"
+        wait_for(lambda: sum(one.metric("tocsin_rejected_total", cause="late") for one in instances) == 1, "the count")
+
+
+def test_clean_stops_leave_nothing_behind_and_later_starts_cope_with_what_has_changed(bootstrap, tmp_path):
+    messages = [message(series, step) for step in range(600) for series in range(4)]
+    shared_memory = set(Path("/dev/shm").glob("*"))
+    with Deployment(bootstrap, tmp_path, "partitions = 1") as deployment:
+        deployment.send(messages[:620])  # in the middle of an incident
+        first = deployment.start()
+        deployment.events("scores", 620)
+        workers = first.workers()
+        assert first.stop(signal.SIGINT) == 0
+        assert workers
+        assert all(map(is_gone, workers))
+        assert set(Path("/dev/shm").glob("*")) <= shared_memory
+        assert "Traceback" not in first.log
+
+        # The checkpoint alone is enough, also under other settings.
+        committed = deployment.committed(deployment.topics.samples)[0].offset
+        deployment.run(deployment.wire.delete_before(TopicPartition(deployment.topics.samples, 0), committed, "test"))
+        deployment.send(messages[620:1600])
+        second = deployment.start(TOCSIN_OUTPUT_FORMAT="msgpack", TOCSIN_MAX_SERIES="9")
+        assert assert_as_replayed(deployment, messages[:1600]) == (0, 0)
+        assert deployment.raw(deployment.topics.scores)[-1][:1] != b"{"
+        assert second.stop() == 0
+
+        # Without its checkpoint, it warms up again from the log.
+        deployment.run(deployment.wire.delete_before(TopicPartition(deployment.topics.checkpoints, 0), -1, "test"))
+        third = deployment.start(TOCSIN_PUBLISH_SCORES="anomalous").wait_until_ready()
+        assert third.metric("tocsin_checkpoints_lost_total") == 1
+        assert (third.metric("tocsin_series"), third.metric("tocsin_series_warming_up")) == (4, 0)
+        deployment.send(messages[1600:])
+        wait_for(lambda: third.metric("tocsin_samples_scored_total") == 800, "the rest")
+        anomalous, _ = replayed(messages[620:], deployment.settings)
+        expected = [one for one in anomalous if one["timestamp"] >= messages[1600]["timestamp"] and one["score"] >= 1]
+        assert 0 < len(expected) == len(deployment.events("scores")) - 1600
+
+        with clients.admin(deployment.settings) as admin:
+            admin.create_partitions({deployment.topics.samples: 2})
+        assert third.process.wait(LIMIT_S) == 1
+        assert "had 1 partitions and now has 2" in third.log
+        assert "Traceback" not in third.log

@@ -1,0 +1,92 @@
+from contextlib import suppress
+from dataclasses import fields
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stream.kafka.log import LogError, Marks, NewerFormat, Routed, decode_record, encode_record, encode_within
+from stream.records import Block, Progress, Switch, Tick
+from stream.samples import Samples, series_key
+
+
+def samples_at(offsets):
+    rng, count = np.random.default_rng(0), len(offsets)
+    return Samples(
+        [series_key("s", {"n": str(index)}) for index in range(5)],
+        ["value", "größe"],
+        rng.integers(0, 5, count, np.int32),
+        rng.integers(0, 2, count, np.int32),
+        rng.integers(-(2**50), 2**50, count),
+        np.where(rng.random(count) < 0.1, np.nan, rng.normal(size=count)),
+        rng.random(count) < 0.5,
+        np.array(offsets, np.int64),
+    )
+
+
+def routed(offsets, epoch=1, partition=0):
+    return Routed(samples_at(offsets), 5, "in", partition, epoch, offsets[-1] + 1)
+
+
+@pytest.mark.parametrize("record", [Tick(9, {"in": 2}, [Progress("in", 1, 8, 7)]), Switch("pumps", "pumps@v2")])
+def test_ticks_and_switches_come_back_the_same(record):
+    assert decode_record(encode_record(record)) == record
+
+
+@pytest.mark.parametrize("block", [Block(samples_at([]), 1), Block(samples_at([4]), 1, "t", 2), routed(range(999))])
+def test_blocks_come_back_the_same(block):
+    back = decode_record(encode_record(block))
+    assert type(back) is type(block)
+    assert {**vars(back), "samples": None} == {**vars(block), "samples": None}
+    for field in fields(Samples):
+        np.testing.assert_array_equal(
+            getattr(back.samples, field.name), getattr(block.samples, field.name), strict=True
+        )
+
+
+@pytest.mark.parametrize("stray", [b"", b'{"name": "x", "value": 1}', b"\x01", b"\x01\x90", b"\x00\x00"])
+def test_a_stray_message_is_named_as_such(stray):
+    with pytest.raises(LogError):
+        decode_record(stray)
+
+
+def test_a_later_format_is_not_passed_over():
+    with pytest.raises(NewerFormat, match="upgrade"):
+        decode_record(b"\x02" + encode_record(Switch("a", "b"))[1:])
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(st.integers(1, 400), st.binary(min_size=1, max_size=4))
+def test_a_damaged_block_is_refused_or_safe_to_index(at, junk):
+    data = bytearray(encode_record(routed(range(9))))
+    data[at : at + len(junk)] = junk
+    with suppress(LogError):
+        samples = decode_record(bytes(data)).samples
+        assert 0 <= samples.series.min() <= samples.series.max() < len(samples.keys)
+
+
+def delivered(marks, blocks):
+    return [offset for block in map(marks.unseen, blocks) if block for offset in block.samples.origin.tolist()]
+
+
+def test_input_that_is_routed_again_is_delivered_once():
+    blocks = [routed([0, 1, 2]), routed([0, 1]), routed([2, 3, 4]), routed([0], partition=1), routed([3]), routed([9])]
+    assert delivered(Marks(), blocks) == [0, 1, 2, 3, 4, 0, 9]
+
+
+def test_offsets_that_start_over_are_new_input():
+    blocks = [routed([7, 8]), routed([0, 1], epoch=2), routed([50], epoch=1), routed([1, 2], epoch=2)]
+    assert delivered(Marks(), blocks) == [7, 8, 0, 1, 50, 2]
+
+
+def test_a_crash_between_the_parts_of_one_input_record_loses_none_of_it():
+    block = routed([3] * 2000)
+    encoded = list(encode_within(block, 10_000))
+    assert len(encoded) > 2
+    assert max(map(len, encoded)) <= 10_000
+    parts, marks = list(map(decode_record, encoded)), Marks()
+    np.testing.assert_array_equal(np.concatenate([part.samples.value for part in parts]), block.samples.value)
+    delivered(marks, parts[:-1])
+    assert len(delivered(marks, parts)) == 2000
+    assert delivered(marks, parts) == []

@@ -1,0 +1,30 @@
+import json
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from tocsin.commands.options import Bootstrap, Config, Prefix
+
+
+def alerts(
+    bootstrap: Bootstrap = None,
+    new: Annotated[bool, typer.Option("--new", help="Leave out the alerts from before now.")] = False,
+    follow: Annotated[bool, typer.Option(help="Wait for more alerts until Ctrl-C.")] = True,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each event whole, as a line of JSON.")] = False,
+    prefix: Prefix = None,
+    config: Config = None,
+) -> None:
+    """Print alerts as they fire and resolve."""
+    from rich.console import Console
+
+    from stream.settings import load_settings
+    from tocsin.following import alert_line, follow_alerts
+
+    settings, console = load_settings(config, bootstrap=bootstrap, prefix=prefix), Console(soft_wrap=True)
+    with suppress(KeyboardInterrupt):
+        for event in follow_alerts(settings, only_new=new, wait=follow):
+            if as_json:
+                print(json.dumps(event), flush=True)
+            else:
+                console.print(alert_line(event))
