@@ -39,6 +39,7 @@ class Marks(msgspec.Struct, frozen=True):
     misfit: float
     recall: float
     alerts: int
+    alerts_when_new: int
 
 
 class Verdict(msgspec.Struct, frozen=True, kw_only=True):

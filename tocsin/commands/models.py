@@ -121,7 +121,8 @@ def describe_verdict(verdict: "Verdict") -> str:
             f"{'':13}{'candidate':>9}  {'live':>9}",
             f"misfit       {candidate.misfit:9.3f}  {live.misfit:9.3f}  lower is better",
             f"recall       {candidate.recall:9.1%}  {live.recall:9.1%}  of {verdict.planted} planted incidents",
-            f"alerts       {candidate.alerts:9}  {live.alerts:9}  the budget is {verdict.allowed_alerts:.2g}",
+            f"alerts       {candidate.alerts:9}  {live.alerts:9}  the budget is {verdict.allowed_alerts:.2f}",
+            f"  when new   {candidate.alerts_when_new:9}  {live.alerts_when_new:9}  on series that were never seen",
         ]
     )
 
