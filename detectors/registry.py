@@ -29,6 +29,20 @@ DETECTORS = {
         "detectors.cs_lstm.network:CsLstm",
         shipped="cs-lstm",
     ),
+    "curriculum": Entry(
+        "detectors.diffusion.settings:CurriculumSettings",
+        "detectors.diffusion.scorer:DiffusionScorer",
+        "detectors.diffusion.curriculum:Curriculum",
+        shipped="curriculum",
+        slow=True,
+    ),
+    "tfcid": Entry(
+        "detectors.diffusion.settings:TfcidSettings",
+        "detectors.diffusion.scorer:DiffusionScorer",
+        "detectors.diffusion.tfcid:Tfcid",
+        shipped="curriculum",
+        slow=True,
+    ),
 }
 
 

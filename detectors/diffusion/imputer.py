@@ -1,0 +1,190 @@
+"""What both diffusion networks share: how they are asked, sampled and taught."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from detectors.base import History
+from detectors.diffusion.device import Batcher
+from detectors.diffusion.lessons import WindowLessons, banks
+from detectors.diffusion.masks import SPREAD_FLOOR, Task, mask_count, pose, scoring_mask
+from detectors.diffusion.norms import LARGEST_SQUASHED, NORM, fit_norms
+from detectors.diffusion.samplers import keyed_noise, median, schedule_named, solve
+from detectors.diffusion.scorer import seed_of
+from detectors.diffusion.settings import Settings
+from detectors.network import Lessons, Network, Recipe, Tensors
+
+# Errors beyond this many units count linearly, because training data holds incidents too.
+ROBUST_FROM = 2.0
+# Fine-tuning on a short history stops after seeing each sample about this often.
+PASSES = 200
+
+
+class Prediction(NamedTuple):
+    v: Tensor
+    log_spread: Tensor  # of the error in `v`
+    summary: Tensor | None = None  # windows by positions by features, for `tfcid`'s second stream
+
+
+class Attempt(NamedTuple):
+    """One denoising step on training windows."""
+
+    prediction: Prediction
+    loss: Tensor
+    error: Tensor  # of the clean estimate, in squashed units; 0 where nothing was hidden
+
+
+@cache
+def _cpu_has_bfloat16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    return (values * mask).sum() / mask.sum().clamp(min=1)
+
+
+class Imputer(Network):
+    settings: Settings
+    norms: Tensor
+    series_seed: Tensor
+    signal: Tensor
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.schedule = schedule_named(settings.schedule)
+        self.register_buffer("signal", torch.tensor(self.schedule), persistent=False)
+        # For the scorer: the norms of the series that the model was trained on, if it was just one.
+        self.register_buffer("norms", torch.zeros(0, NORM.itemsize // 8, dtype=torch.float64))
+        self.register_buffer("series_seed", torch.zeros(1, dtype=torch.int64))
+        self.register_load_state_dict_pre_hook(_make_room_for_norms)
+        self.batcher = Batcher(self.impute)
+        self._samples = 0
+
+    @abstractmethod
+    def denoise(self, task: Task, state: Tensor, level: Tensor, stage: int) -> Prediction:
+        """`level` is each window's share of the noisiest level, and `stage` counts from 0 to 2."""
+
+    @abstractmethod
+    def tokens(self, slots: int) -> int:
+        """How many tokens one window becomes."""
+
+    def shown_at(self, task: Task, level: Tensor, noise: Any) -> Task:
+        """The task as the denoiser sees it at these levels. `noise()` gives noise for the visible cells."""
+        return task
+
+    def extras(self, inputs: Tensors, task: Task, last: Prediction) -> Tensors:
+        """Outputs beside the imputation, from the sampler's last prediction."""
+        return {}
+
+    def infer(self, inputs: Tensors) -> Tensors:
+        settings = self.settings
+        passes = mask_count(settings) * settings.samples
+        return self.batcher(inputs, passes * self.tokens(inputs["cells"].shape[-1]) * settings.width)
+
+    def impute(self, inputs: Tensors) -> Tensors:
+        """Never waits for the device, so that it can be captured in a CUDA graph."""
+        settings, device = self.settings, inputs["seed"].device
+        windows, _, length, slots = inputs["cells"].shape
+        masks = mask_count(settings)
+        passes = settings.samples * masks
+        cells, traits = inputs["cells"].repeat(passes, 1, 1, 1), inputs["traits"].repeat(passes, 1, 1)
+        which = torch.arange(passes * windows, device=device) // windows
+        task = pose(cells, traits, which % masks, scoring_mask(which % masks, traits, settings), settings)
+        seed = inputs["seed"].repeat(passes) + (which << 48)
+        first_and_last: list[Prediction] = []
+
+        def noise(draw: int) -> Tensor:
+            return keyed_noise(seed, draw, length, slots)
+
+        def denoise(state: Tensor, level: int) -> Tensor:
+            levels = torch.full_like(seed, level)
+            shown = self.shown_at(task, levels, lambda: noise(self.schedule.levels + level))
+            first_and_last[1:] = [self._predict(shown, state * task.hidden, levels, stage=2)]
+            return first_and_last[-1].v
+
+        start = noise(0) if settings.start == "noise" else torch.zeros_like(task.hidden)
+        clean = solve(settings.sampler, self.schedule, settings.steps, denoise, start, noise)
+        imputed = (task.guess + task.unit * clean).clamp(-LARGEST_SQUASHED, LARGEST_SQUASHED)
+        # At the noisiest level v is minus the clean value, so its spread is that of the imputation.
+        learned = first_and_last[0].log_spread.exp()
+        outputs = {}
+        for name, value in {"imputed": imputed, "learned": learned * task.unit, "spread": task.unit}.items():
+            by_family = (value * task.hidden).view(settings.samples, masks // 2, 2, windows, length, slots).sum(2)
+            outputs[name] = (median(by_family) if settings.samples > 1 else by_family[0]).transpose(0, 1)
+        return outputs | self.extras(inputs, task, first_and_last[-1])
+
+    def _predict(self, task: Task, state: Tensor, level: Tensor, stage: int) -> Prediction:
+        share = level / self.schedule.levels
+        if state.is_cuda:
+            dtype = torch.bfloat16 if self.training else torch.float16
+            reduced = self.settings.gpu_precision == "float16" and (not self.training or torch.cuda.is_bf16_supported())
+        else:
+            # Scores on a CPU stay in float32, where they do not depend on the size of the batch.
+            dtype, reduced = torch.bfloat16, self.training and _cpu_has_bfloat16()
+        with torch.autocast("cuda" if state.is_cuda else "cpu", dtype, enabled=reduced, cache_enabled=False):
+            v, log_spread, summary = self.denoise(task, state, share, stage)
+        return Prediction(v.float(), 4 * torch.tanh(log_spread.float() / 4), summary)
+
+    def attempt(self, batch: Tensors, task: Task, level: Tensor, stage: int) -> Attempt:
+        alpha, sigma = self.signal[:, level, None, None]
+        taught = task.hidden * ~batch["target"].isnan()
+        clean, noise = (batch["target"].nan_to_num() - task.guess) / task.unit * taught, batch["noise"]
+        state = (alpha * clean + sigma * noise) * task.hidden
+        prediction = self._predict(self.shown_at(task, level, lambda: noise), state, level, stage)
+        miss = prediction.v - (alpha * noise - sigma * clean)
+        fit = 2 * functional.huber_loss(miss, torch.zeros_like(miss), reduction="none", delta=ROBUST_FROM)
+        # A Laplace likelihood. The imputation is detached, or it would learn to give up on the hard cells.
+        calibration = prediction.log_spread + 2**0.5 * (miss.detach().abs() + 0.02) * torch.exp(-prediction.log_spread)
+        loss = masked_mean(fit + 0.1 * calibration if self.training else fit, taught)
+        return Attempt(prediction, loss, -sigma * miss * task.unit * taught)
+
+    def scoring_task(self, batch: Tensors) -> Task:
+        """Each window under one of the scoring masks, at random."""
+        mask = (batch["dice"][:, 0] * mask_count(self.settings)).long()
+        hide = scoring_mask(mask, batch["traits"], self.settings)
+        return pose(batch["cells"], batch["traits"], mask, hide, self.settings)
+
+    def levels_up_to(self, batch: Tensors, share: float) -> Tensor:
+        return (batch["dice"][:, 1] * int(share * self.schedule.levels)).long() + 1
+
+    def loss(self, batch: Tensors, progress: float) -> Tensor:
+        if self.training:
+            return self.training_loss(batch, progress)
+        # The error of an imputation in one step: the same task whatever the settings.
+        task = self.scoring_task(batch)
+        noisiest = torch.full_like(task.mask, self.schedule.levels)
+        return masked_mean(self.attempt(batch, task, noisiest, stage=2).error.abs(), task.hidden)
+
+    @abstractmethod
+    def training_loss(self, batch: Tensors, progress: float) -> Tensor: ...
+
+    def lessons(self, histories: Sequence[History], disturbed: Sequence[History]) -> Lessons:
+        first, norms = histories[0], self.norms.cpu().numpy().reshape(-1).view(NORM)
+        self._samples = sum(len(history.time_ms) for history in histories)
+        if len(histories) > 1:
+            norms = norms[:0]
+        elif self.training:
+            norms = np.concatenate([fit_norms(values, first.time_ms) for values in banks(first)])
+            self.channels, self.series_seed[0] = sorted(first.channels), seed_of(first.key)
+        elif self.series_seed[0] != seed_of(first.key) or len(norms) != len(first.channels):
+            norms = norms[:0]
+        if self.training:
+            self.norms = torch.tensor(norms.view(np.float64).reshape(-1, self.norms.shape[1]), device=self.norms.device)
+        return WindowLessons(histories, disturbed, norms, self.settings)
+
+    def recipe(self, samples: int, pretrained: bool) -> Recipe:
+        settings = self.settings
+        # Counted in windows, which do not get more numerous with more channels.
+        steps = max(PASSES * self._samples // (settings.batch * settings.window), 100)
+        return Recipe(min(steps, settings.training_steps), settings.learning_rate, patience_from=2 / 3)
+
+
+def _make_room_for_norms(network: Imputer, weights: dict[str, Tensor], *_: Any) -> None:
+    if "norms" in weights:
+        network.norms = network.norms.new_zeros(len(weights["norms"]), network.norms.shape[1])
