@@ -36,7 +36,7 @@ class _Score(msgspec.Struct, gc=False):
 class _Sample(msgspec.Struct, gc=False, omit_defaults=True):
     name: str
     labels: dict[str, str]
-    timestamp: int
+    timestamp: int | str
     value: float | msgspec.UnsetType | None = msgspec.UNSET
     values: dict[str, float | None] | None = None
 
@@ -83,11 +83,11 @@ class Encoder:
         widths, owners = np.diff(first, append=len(samples)), samples.series[first].tolist()
         series = list(map(list(map(parse_key, samples.keys)).__getitem__, owners))
         head = [one.name for one in series], [one.labels for one in series], samples.time_ms[first].tolist()
-        # The decoder would take these numbers for seconds.
-        for sample in np.flatnonzero(np.abs(samples.time_ms[first]) < 1e11).tolist():
-            head[2][sample] /= 1000
-        for sample in np.flatnonzero(samples.time_ms[first] >= 1e14).tolist():
-            head[2][sample] *= 1000
+        # The decoder would take these numbers for another unit.
+        unusual = np.flatnonzero((samples.time_ms[first] < 1e11) | (samples.time_ms[first] >= 1e14))
+        texts = np.datetime_as_string(samples.time_ms[first[unusual]].astype("M8[ms]"), timezone="UTC")
+        for sample, text in zip(unusual.tolist(), texts.tolist(), strict=True):
+            head[2][sample] = text
         values = self._nullable(samples.value)
         if samples.channels == ["value"]:
             messages = map(_Sample, *head, values)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from tokenize import TokenError
 
 import numpy as np
 import pyarrow as pa
@@ -46,7 +47,10 @@ def read_npy(source: Source) -> Iterator[Samples]:
     with source.seekable() as content:
         is_first_version = np.lib.format.read_magic(content) == (1, 0)
         read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-        shape, by_column, dtype = read_header(content)
+        try:
+            shape, by_column, dtype = read_header(content)
+        except (TokenError, SyntaxError, TypeError):
+            raise source.error("the array's header is damaged") from None
         if dtype.hasobject or dtype.kind not in "biufV" or len(shape) not in ((1,) if dtype.names else (1, 2)):
             raise source.error(f"expected rows by channels of numbers, not {dtype} in the shape {shape}")
         if shape[1:] > (MAX_CHANNELS + 1,):

@@ -88,13 +88,12 @@ class Times:
                 if not np.isnan(_by_pattern(some, pattern)[0]).any():
                     self.format = pattern
                     return _by_pattern(column, pattern)
-            if known.min() > 25_569 and known.max() < 60_000 and (known % 1).any():
+            if known.min() > _EXCEL_DAYS_TO_EPOCH and known.max() < 60_000:
                 row = int(np.isfinite(values).argmax())
                 message = f"the time {shown(column, row)} could be a spreadsheet's day number or seconds"
                 raise self.source.error(f"{message}; give --time-format excel or --time-format s", place(row))
         if self.format == "excel":
-            # Spreadsheets print too few digits for milliseconds.
-            return np.round((values - _EXCEL_DAYS_TO_EPOCH) * 86_400) * 1000, True
+            return np.round((values - _EXCEL_DAYS_TO_EPOCH) * DAY_MS), True
         return epoch_ms(values, self.format if self.format in UNIT_MS else None), False
 
     def _from_text(self, column: pa.Array, place: Place) -> Parsed:

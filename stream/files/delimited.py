@@ -23,7 +23,7 @@ SNIFFED_ROWS, SNIFFED_CHARACTERS = 100, 1 << 18
 MAX_COLUMNS = 20_000
 _DELIMITERS = ("\t", ";", "|", ",", " ")  # the earlier wins a tie
 _ONE_COLUMN = "\x1f"
-_INFLUX_HEADER = re.compile(r"^((?:#(?:datatype|group|default),.*\n){0,3},result,table,.*\n)", re.MULTILINE)
+_INFLUX_HEADER = re.compile(r'(?m)^((?:"?#.*\n){0,3}(?:"")?[,;\t] ?"?result"?[,;\t] ?"?table\b.*\n)')
 
 csv.field_size_limit(MAX_LINE_CHARACTERS)
 
@@ -125,7 +125,7 @@ class _Trial:
         self.rows = list(islice((row for row in rows if any(row.cells)), SNIFFED_ROWS))
         cells = pa.array(list({cell for row in self.rows for cell in row.cells}), pa.string())
         self.dates = set(cells.filter(matches(cells, DATE)).to_pylist())
-        is_value = matches(cells, NUMBER) | matches(cells, CLOCK) | among(cells, TRUE + FALSE)
+        is_value = (matches(cells, NUMBER) & ~matches(cells, ",$")) | matches(cells, CLOCK) | among(cells, TRUE + FALSE)
         self.values = self.dates | set(cells.filter(is_value).to_pylist())
         self.with_values = [row for row in self.rows if not self.values.isdisjoint(row.cells)]
         # The right delimiter leaves the most text in cells that are numbers or times.
@@ -189,7 +189,11 @@ def _find_header(source: Source, trial: _Trial) -> tuple[Row | None, int]:
             cell in trial.dates and late[0].cells[at : at + 1] != [] and late[0].cells[at] in trial.dates
             for at, cell in enumerate(row.cells)
         )
-        return dated or not any(votes[at] > 0 for at in trial.words(row))
+        # One spoiled cell does not make a header of a row of measurements.
+        words = [row.cells[at] for at in trial.words(row) if votes[at] > 0]
+        fractions = sum(cell in trial.values and not cell.isdigit() for cell in row.cells)
+        is_spoiled = len(row.cells) == width > 2 and fractions >= len(words) and not any(map(is_time_name, words))
+        return dated or not words or is_spoiled
 
     start = next((index for index, row in enumerate(rows) if is_data(row)), 0)
     above = [row for row in rows[:start] if width == 1 or sum(map(bool, row.cells[1:])) > 0]
@@ -226,7 +230,7 @@ def _read_influx(source: Source, blocks: Iterator[tuple[int, str]]) -> Iterator[
     for line, block in blocks:
         # Annotations at the end of a block belong to the header that starts the next.
         line, block = line - held.count("\n"), held + block
-        held = re.search(r"(?m)(?:^#.*\n){0,3}\Z", block[-SNIFFED_CHARACTERS:])[0]  # type: ignore[index]
+        held = re.search(r"(?m)(?:^\"?#.*\n){0,3}\Z", block[-SNIFFED_CHARACTERS:])[0]  # type: ignore[index]
         for position, text in enumerate(_INFLUX_HEADER.split(block.removesuffix(held))):
             if position % 2:
                 current = tables[text] = tables.get(text) or _influx_table(source, text)
@@ -236,7 +240,8 @@ def _read_influx(source: Source, blocks: Iterator[tuple[int, str]]) -> Iterator[
 
 
 def _influx_table(source: Source, heading: str) -> tuple[Table, Layout]:
-    *annotations, (_, names) = _rows(heading, ",")
+    delimiter = re.findall(r'([,;\t]) ?"?result', heading)[-1]
+    *annotations, (_, names) = _rows(heading, delimiter)
     names, table = unique_names(names), Table(source)
     roles = table.roles
     roles.ignored = [name for name in names if name in ("", "result", "table", "_start", "_stop")]
@@ -248,4 +253,4 @@ def _influx_table(source: Source, heading: str) -> tuple[Table, Layout]:
     roles.labels = [name for name in others if "_value" in names or grouped.get(name) == "true"]
     if "_value" in names:
         roles.channels, table.mixed_values = ["_value"], True
-    return table, Layout(",", names, None, 0)
+    return table, Layout(delimiter, names, None, 0)

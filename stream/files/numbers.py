@@ -23,6 +23,7 @@ _NUMBER = {
 _EITHER = f"(?:{_NUMBER['.']}|{_NUMBER[',']})"
 _UNIT = rf"(?:[{_SPACE}]?[%°$€£][CF]?|[{_SPACE}][\pLµ][\pL/²³]{{0,7}}|[mµun]s)"
 NUMBER = rf"^[-+\x{{2212}}]?(?:[$€£] ?)?-?(?:{_EITHER}|(?i:inf|infinity)){_UNIT}?$"
+_IN_THE_RED = r"^\(([\d.,]+)\)$|^([\d.,]+)-$"  # negative, as accounts write it
 _ADDRESS = r"^\d+\.\d+\.\d+\.\d+$"
 
 
@@ -70,7 +71,7 @@ class Numbers:
     def are_numbers(self, present: pa.Array) -> bool:
         if present.type != pa.string():
             return pa.types.is_primitive(present.type) or pa.types.is_decimal(present.type)
-        numeric = matches(present, NUMBER) & ~matches(present, _ADDRESS)
+        numeric = matches(present, f"{NUMBER}|{_IN_THE_RED}") & ~matches(present, _ADDRESS)
         return bool(numeric.mean() >= 0.5 or (numeric | among(present, TRUE + FALSE)).all())
 
     def settle(self, columns: list[pa.Array], place: Callable[[int], str]) -> None:
@@ -105,6 +106,8 @@ class Numbers:
             if not mask(pc.match_substring(column, ".")).any():
                 return as_floats(pc.replace_substring(column, ",", ".")), none_bad
         text = pc.replace_substring(pc.utf8_trim_whitespace(column.fill_null("")), "\u2212", "-")
+        if mask(pc.or_(pc.ends_with(text, ")"), pc.ends_with(text, "-"))).any():
+            text = pc.replace_substring_regex(text, _IN_THE_RED, r"-\1\2")
         plain = rf"^[-+]?(?:{_NUMBER[mark]}|(?i:inf|infinity))$"
         good = matches(text, plain)
         if (dressed := ~good & matches(text, NUMBER)).any():

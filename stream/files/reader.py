@@ -27,7 +27,7 @@ from stream.samples import Samples
 KINDS = {
     "parquet": ("binary:read_parquet", r"PAR1[\x15\x00]"),
     "npy": ("binary:read_npy", r"\x93NUMPY"),
-    "json": ("json_files:read_json", r"\s*(?:\{\s*[\"}]|\[\s*(?:[{\[\]]|-?\d|null|NaN))"),
+    "json": ("json_files:read_json", r"\s*(?:(?://|```).*\s*)?(?:\{\s*[\"}]|\[\s*(?:[{\[\]]|-?\d|null|NaN))"),
     "influx": (
         "records:read_line_protocol",
         r"(?:\s*+(?:#|CREATE DATABASE).*+)*+\s*+(?:[^\s,\\\"]|\\.)++(?:,(?:[^\s,=\\]|\\.)++=(?:[^\s,\\]|\\.)++)*+"
@@ -115,7 +115,7 @@ def _parsed(
             empty.append(source)
             source.note("holds no numbers to score")
     if empty and len(empty) == len(files):
-        raise empty[0].error("found no numbers to score; --channels, --delimiter and --format say where they are")
+        raise empty[0].error("found no rows of numbers; if it has some, see --channels, --delimiter and --format")
 
 
 _UNPACKING_ERRORS = (zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError, csv.Error)
@@ -125,7 +125,7 @@ def _kind(source: Source) -> str:
     start = source.unpacked().read(8).decode("latin-1")
     if not any(re.match(KINDS[kind][1], start) for kind in ("parquet", "npy")):
         start = source.text().read(1 << 16)
-        if "\0" in start:
+        if start[:100].count("\0") > 10:
             raise UnicodeError
     return next(kind for kind, (_, signature) in KINDS.items() if re.match(signature, start))
 

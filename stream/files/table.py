@@ -71,6 +71,8 @@ class Table:
             time_ms = self._times(columns, values, place, stream_of)
         else:
             time_ms = self._by_the_minute(series.astype(np.int64) * rows + row_channel, stream_of)
+            if len(names) > 1:
+                kept &= ~np.isnan(values).all(axis=1, keepdims=True)
         faulty = np.array([type(key) is Fault for key in keys])[series] & ~np.isnan(values).all(axis=1)
         self.source.refuse_rows(faulty, lambda row: keys[series[row]].reason, place)
         kept &= (~np.isnan(time_ms) & np.array([type(key) is bytes for key in keys])[series])[:, None]
@@ -95,7 +97,7 @@ class Table:
         codes = combined_codes(naming, rows)
         example = np.zeros(codes.max() + 1, np.int64)
         example[codes] = np.arange(rows)
-        texts = [_text(column.take(example)).to_pylist() for column in naming]
+        texts = [pc.utf8_normalize(_text(column.take(example)), "NFC").to_pylist() for column in naming]
         if not named_by:
             texts.insert(0, [self.source.options.name or self.source.name] * len(example))
         keys, series = numbered(self._keys.of(zip(*texts, strict=True)))
@@ -115,7 +117,8 @@ class Table:
 
         if not self.mixed_values:
             self.source.refuse_rows(np.asarray(bad.any(axis=0)), message, place)
-        return [name or "value" for name in names], values.T, ~bad.T
+        is_lone = not self.roles.named and len(columns) == len(self.roles.time) + 1
+        return ["value" if is_lone or not name else name for name in names], values.T, ~bad.T
 
     def _truth(self, columns: Columns, rows: int, place: Place) -> tuple[list[str], np.ndarray, np.ndarray]:
         truth, is_test = columns[str(self.roles.truth)], np.ones(rows, bool)

@@ -194,7 +194,7 @@ def _run(
             for index in range(number):
                 value = value * 256 + data[at + index] - (256 if index == 0 and data[at] > 127 else 0)
             bits = np.float64(value * 10.0 ** -min(second, 0) / 10.0 ** max(second, 0)).view(np.int64)
-            written, at = _put(out, written, 0xCB, bits, 8), at + number
+            written, at = _put(out, written, 0xCB, int(bits), 8), at + number
         elif operation == OPEN:
             depth += 1
             blocks[depth, 0], blocks[depth, 1], blocks[depth, 2] = written, 0, 0  # its header, items so far, items left

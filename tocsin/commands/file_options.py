@@ -39,7 +39,7 @@ def with_file_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(command)
     def wrapped(*arguments: Any, **named: Any) -> Any:
-        _spare_pandas()
+        spare_pandas()
         given = {field: value for field in _FLAGS if (value := named.pop(f"file_{field}", None)) is not None}
         fields: dict[str, Any] = {key: tuple(value) if type(value) is list else value for key, value in given.items()}
         return command(*arguments, **{"file_options": FileOptions(**fields), **named})
@@ -64,7 +64,7 @@ class _NoPandas:
             raise ModuleNotFoundError(name)
 
 
-def _spare_pandas() -> None:
+def spare_pandas() -> None:
     """Arrow imports pandas, if it is installed, the first time it makes an array. That costs a second."""
     import pyarrow
 

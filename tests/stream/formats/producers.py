@@ -81,6 +81,7 @@ def otlp(samples):
 
 
 def as_protobuf(request):
+    request = json.loads(json.dumps(request), parse_constant=str)  # it wants NaN in quotes
     return ParseDict(request, MetricsData()).SerializeToString()
 
 

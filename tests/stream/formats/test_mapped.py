@@ -1,0 +1,158 @@
+"""The `json` and `avro` formats."""
+
+import json
+import socket
+import uuid
+from decimal import Decimal
+
+import msgpack
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stream.formats.avro_program import Program
+from stream.formats.base import RegistryUnavailable
+from stream.formats.inputs import Input
+from stream.formats.registry import decoder_for
+from tests.stream.cells import RECORD_MS, cells, decode
+from tests.stream.formats.producers import as_avro, as_json
+
+T = 1_798_761_600_000
+FIELDS = {"name": "pump", "values": ["flow"]}
+
+
+def record(name, **fields):
+    return {"type": "record", "name": name, "fields": [{"name": key, "type": kind} for key, kind in fields.items()]}
+
+
+SCHEMA = record("Reading", flow="double")
+
+
+def test_nested_fields_counters_and_quality():
+    fields = {"name_field": "tag", "time": "at.ms", "labels": ["site.id"], "values": ["v.flow", r"m\.total"]}
+    fields |= {"counters": [r"m\.total"], "quality": "q", "good": [192, "Good"]}
+    base = {"tag": "pump", "at": {"ms": T}, "site": {"id": 7}, "v": {"flow": "1.5"}, "m.total": 9, "other": [1]}
+    records = [
+        base | {"q": 192},
+        base | {"q": 0, "m.total": "Bad"},
+        base | {"site": None, "v": None},
+        base | {"at": {}},
+    ]
+    samples, rejected = decode(*map(as_json, records), format="json", fields=fields)
+    assert cells(samples) == [
+        ("pump{site.id=7}", "v.flow", T, 1.5),
+        ("pump{site.id=7}", "m.total", T, 9),
+        ("pump{site.id=7}", "v.flow", T, None),
+        ("pump{site.id=7}", "m.total", T, None),
+        ("pump", "m.total", T, 9),
+    ]
+    assert samples.counter.tolist() == [False, True, False, True, True]
+    assert rejected == [(3, "malformed", "Object missing required field `ms` - at `$.at`")]
+
+
+def test_json_behind_a_registry_header():
+    samples, _ = decode(b'\0\0\0\0\x2a{"flow": 1}', b'{"flow": 2}', format="json", fields=FIELDS)
+    assert cells(samples) == [("pump", "flow", RECORD_MS, value) for value in (1, 2)]
+
+
+TEXT, LONG = st.text(max_size=8), st.integers(-(2**63), 2**63 - 1)
+POINT = record("Point", x="float", tag={"type": "enum", "name": "Tag", "symbols": ["A", "B"]})
+EVERYTHING = record(
+    "plant.Everything",
+    flag="boolean",
+    count="long",
+    either=["null", "string", "double"],
+    point=POINT,
+    points={"type": "array", "items": "plant.Point"},
+    nested={"type": "map", "values": {"type": "array", "items": ["long", "null"]}},
+)
+POINTS = st.fixed_dictionaries({"x": st.floats(width=32, allow_nan=False), "tag": st.sampled_from("AB")})
+DOCUMENTS = st.fixed_dictionaries(
+    {
+        "flag": st.booleans(),
+        "count": LONG,
+        "either": st.none() | TEXT | st.floats(allow_nan=False),
+        "point": POINTS,
+        "points": st.lists(POINTS, max_size=3),
+        "nested": st.dictionaries(TEXT, st.lists(LONG | st.none(), max_size=3), max_size=3),
+    }
+)
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.lists(DOCUMENTS, max_size=3))
+def test_avro_is_read_as_fastavro_wrote_it(documents):
+    records = [as_avro(EVERYTHING, document) for document in documents]
+    spoiled = [one[:-1] for one in records] + [one + b"\0" for one in records]
+    messages, good = Program([json.dumps(EVERYTHING)]).to_msgpack(spoiled + records, 5)
+    assert list(map(msgpack.unpackb, messages)) == documents
+    assert not good[: len(spoiled)].any()
+
+
+def test_avro_blocks_with_sizes_and_arrays_that_cost_no_bytes():
+    longs, nulls = (Program([json.dumps({"type": "array", "items": items})]) for items in ("long", "null"))
+    assert msgpack.unpackb(longs.to_msgpack([b"\x03\x04\x02\x04\x02\x06\x00"], 0)[0][0]) == [1, 2, 3]
+    assert nulls.to_msgpack([b"\xfe\xff\xff\xff\xff\xff\x7f\x00"], 0)[0] == []
+
+
+def avro(url):
+    return decoder_for(Input(format="avro", fields=FIELDS, schema_registry=url))
+
+
+def test_schemas_by_id_guid_and_reference_are_fetched_once(registry):
+    price = {"type": "fixed", "name": "Price", "size": 4, "logicalType": "decimal", "precision": 6, "scale": 2}
+    later, guid = record("Reading", blob="bytes", next=["null", "Reading"], flow="Price"), uuid.UUID(int=5)
+    registry.answers = {
+        "/schemas/ids/1": {"schema": json.dumps(SCHEMA)},
+        f"/schemas/guids/{guid}": {"schema": json.dumps(SCHEMA)},
+        "/schemas/ids/2": {"schema": json.dumps(later), "references": [{"subject": "a/b", "version": 3}]},
+        "/subjects/a%2Fb/versions/3": {"schema": json.dumps(price)},
+    }
+    whole = record("Reading", blob="bytes", next=["null", "Reading"], flow=price)
+    records = [
+        as_avro(SCHEMA, {"flow": 1}),
+        as_avro(whole, {"blob": b"\xff", "next": None, "flow": Decimal("-12.34")}, 2),
+        b"\x01" + guid.bytes + as_avro(SCHEMA, {"flow": 3})[5:],
+    ]
+    decoder = avro(registry.url.replace("://", "://me:p%40ss@"))
+    for _ in range(2):
+        assert decode(*records, decoder=decoder).samples.value.tolist() == [1, -12.34, 3]
+    assert sorted(registry.requests) == sorted((path, "Basic bWU6cEBzcw==") for path in registry.answers)
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [
+        (None, "has no /schemas/ids/9"),
+        ({"schema": "{}", "schemaType": "PROTOBUF"}, "PROTOBUF, not Avro"),
+        ({"schema": '"Unknown"'}, "not valid Avro"),
+    ],
+)
+def test_an_unusable_schema_rejects_only_its_records(registry, answer, words):
+    registry.answers = {"/schemas/ids/1": {"schema": json.dumps(SCHEMA)}} | (
+        {"/schemas/ids/9": answer} if answer else {}
+    )
+    samples, rejected = decode(*(as_avro(SCHEMA, {"flow": 1}, id) for id in (9, 1)), decoder=avro(registry.url))
+    assert (samples.origin.tolist(), rejected[0][0]) == ([1], 0)
+    assert words in rejected[0][2]
+
+
+@pytest.mark.parametrize(
+    "failure", [(503, {}), (401, {"error_code": 40101}), (404, {"error_code": 404}), (200, "hello")]
+)
+def test_an_outage_rejects_nothing(registry, failure):
+    registry.answers, registry.failure = {"/schemas/ids/1": {"schema": json.dumps(SCHEMA)}}, failure
+    decoder, good = avro(registry.url), as_avro(SCHEMA, {"flow": 1})
+    with pytest.raises(RegistryUnavailable):
+        decode(good, decoder=decoder)
+    registry.failure = None
+    assert decode(good, decoder=decoder).samples.value.tolist() == [1]
+
+
+def test_an_unreachable_registry_is_named_without_its_password():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(RegistryUnavailable, match=f"http://{address}") as failure:
+            decode(as_avro(SCHEMA, {"flow": 1}), decoder=avro(f"http://me:secret@{address}"))
+    assert "secret" not in str(failure.value)
