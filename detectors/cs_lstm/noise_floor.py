@@ -38,7 +38,7 @@ def learn(state: Any, value: float, previous: float, count: int) -> None:
         return
     step = abs(value - previous)
     state.repeats += ((step == 0) - state.repeats) * max(1 / count, 0.005)
-    if step > 1e-12 * abs(value):
+    if step > 1e-14 * abs(value):
         if not state.step_count or step < 0.9 * state.step:
             state.step, state.step_count = step, 1
         elif step < 1.1 * state.step:

@@ -1,53 +1,17 @@
 """CS-LSTM in the engine: trackers before the network, evidence after it."""
 
-from typing import Any
-
 import numpy as np
-from numba import njit
 
 from detectors.base import Frame, Infer, Names, Scorer, Verdicts
-from detectors.cs_lstm import trackers
+from detectors.cs_lstm import evidence, trackers
 from detectors.cs_lstm.settings import RETAINED, Settings
 from detectors.model import Model
 from detectors.registry import settings_of
 from detectors.table import Table
 
-# Student's scale, as the network gives it, to a standard deviation.
-SPREAD_TO_DEVIATION = 1.15
-
 
 def _memory(width: int) -> np.dtype:
     return np.dtype([("model", "i8"), ("h", "f4", width), ("c", "f4", width), ("season", "f4", width)])
-
-
-@njit(cache=True, inline="always")
-def _surprise(z: float) -> float:
-    return np.log1p(min(z * z, 1e12) / 9)
-
-
-@njit(cache=True, nogil=True)
-def _weigh(steps: Any, forecast: np.ndarray, values: np.ndarray, out: Any) -> None:
-    for step in range(len(steps.cell)):
-        cell = steps.cell[step]
-        if not steps.warm[step]:
-            continue
-        value, scale = min(max(values[cell], -trackers.LARGEST), trackers.LARGEST), steps.scale[step]
-        evidence, worst = 0.5 * _surprise(steps.settled[step, 2]), 0.0
-        for view in range(3):
-            if view < 2:
-                expected = steps.centre[step] + scale * forecast[step, view, 0]
-                spread = SPREAD_TO_DEVIATION * scale * forecast[step, view, 1]
-            else:
-                expected, spread = steps.settled[step, 0], steps.settled[step, 1]
-            z = abs(value - expected) / spread
-            evidence += _surprise(z)
-            # Users see the contextual forecast, unless it has begun to follow a deviation that another view still sees.
-            if view == 0 or (worst < 3.5 and z > 3.5):
-                out.expected[cell], out.spread[cell], worst = expected, spread, z
-        out.blame[cell] = evidence
-        sample = np.searchsorted(out.frame.first_cell, cell, side="right") - 1
-        if not out.evidence[sample] >= evidence:
-            out.evidence[sample] = evidence
 
 
 class CsLstmScorer(Scorer):
@@ -55,14 +19,15 @@ class CsLstmScorer(Scorer):
         super().__init__(names, infer)
         self._trackers = Table(trackers.STATE)
         self._memories = Table(_memory(Settings().context_width))
+        self._usual = Table(evidence.STATE)
         self._settings: dict[int, Settings] = {}
 
     def tables(self) -> dict[str, Table]:
-        return {"trackers": self._trackers, "memories": self._memories}
+        return {"trackers": self._trackers, "memories": self._memories, "usual": self._usual}
 
     def forget(self, series: np.ndarray, channels: np.ndarray) -> None:
-        self._trackers.clear(channels)
-        self._memories.clear(channels)
+        for table in self.tables().values():
+            table.clear(channels)
 
     def score(self, frame: Frame, model: Model) -> Verdicts:
         if model.fingerprint not in self._settings:
@@ -81,7 +46,8 @@ class CsLstmScorer(Scorer):
             self._trackers.rows, order, frame.channel, frame.time_ms[sample_of_cell], frame.value, settings
         )
         if len(steps.cell):
-            _weigh(steps, self._forecast(steps, frame.channel[steps.cell], model, settings), frame.value, verdicts)
+            forecast = self._forecast(steps, frame.channel[steps.cell], model, settings)
+            evidence.weigh(self._usual.reserve(len(self._trackers.rows)), steps, forecast, sample_of_cell, verdicts)
         return verdicts
 
     def _adopt(self, channels: np.ndarray, model: Model, settings: Settings) -> None:

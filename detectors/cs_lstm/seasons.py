@@ -14,8 +14,8 @@ WOBBLE_MINUTES = 5
 WEEK_STEP_MINUTES = 30
 WEEK_STEPS = 7 * DAY // WEEK_STEP_MINUTES
 DAY_GAIN = 0.25
-# A clock change is believed once the shifted day has explained every sample for this long.
-CLOCK_CHANGE_MINUTES = 45
+# The case for a clock change in one direction, built while the shifted day explains every sample.
+SINCE, START_VALUE, MOVED, COUNT, MISSES, SHIFTED_MISSES = range(6)
 
 FIELDS = [
     ("first_ms", "i8"),
@@ -29,8 +29,10 @@ FIELDS = [
     ("week_step", "i8"),
     ("week_sum", "f8"),
     ("week_count", "i8"),
-    ("suspected_at", "i8", 2),  # per direction of a clock change: the minute since which it fits better
-    ("suspicion", "i8", 2),
+    ("wobble_step", "i8"),
+    ("wobble_squares", "f8"),
+    ("wobble_count", "i8"),
+    ("clock_cases", "f8", (2, 6)),
     ("day", "f4", DAY),  # NaN where nothing has been seen, like the next two
     ("wobble", "f4", DAY // WOBBLE_MINUTES),  # the day's usual error
     ("week", "f4", WEEK_STEPS),
@@ -39,7 +41,10 @@ FIELDS = [
 
 @njit(cache=True)
 def start(state: Any, time_ms: int) -> None:
-    state.first_ms = time_ms
+    state.first_ms, state.clock_shift, state.bias, state.growth, state.growth_minutes = time_ms, 0, 0.0, 0.0, 0.0
+    state.minute_sum, state.week_sum, state.wobble_squares = 0.0, 0.0, 0.0
+    state.minute_count, state.week_count, state.wobble_count = 0, 0, 0
+    state.clock_cases[:] = 0
     state.day[:] = np.nan
     state.wobble[:] = np.nan
     state.week[:] = np.nan
@@ -68,28 +73,48 @@ def usual_this_week(state: Any, minute: int) -> float:
 
 
 @njit(cache=True)
-def follow_clock_change(state: Any, minute: int, value: float, usual_error: float) -> int:
+def follow_clock_change(state: Any, minute: int, value: float, previous: float, usual_error: float) -> int:
     """Move the day by an hour when it has plainly moved, as at a change to or from summer time. Return the minute."""
     miss = abs(value - usual_today(state, minute))
-    wobble = usual_wobble(state, minute)
-    surprising = miss > 5 * usual_error and miss > 3 * wobble
+    surprising = miss > 3 * usual_error and miss > 2 * usual_wobble(state, minute)
     for side in range(2):
-        if not (surprising or state.suspicion[side]):
+        shift, case = 120 * side - 60, state.clock_cases[side]
+        if not (surprising or case[MISSES]) or abs(state.clock_shift + shift) > 60:
             continue
-        shifted = minute + 120 * side - 60
-        shifted_miss = abs(value - usual_today(state, shifted))
-        fits = shifted_miss < max(5 * usual_error, 4 * usual_wobble(state, shifted), 0.2 * miss)
-        if not fits or (state.suspicion[side] and minute - state.suspected_at[side] > DAY):
-            state.suspicion[side] = 0
-        elif surprising and shifted_miss < 0.5 * miss:
-            if not state.suspicion[side]:
-                state.suspected_at[side] = minute
-            elif minute - state.suspected_at[side] >= CLOCK_CHANGE_MINUTES and state.suspicion[side] >= 2:
-                state.clock_shift += shifted - minute
-                state.suspicion[:] = 0
-                return shifted
-            state.suspicion[side] += 1
+        shifted_miss = abs(value - usual_today(state, minute + shift))
+        tolerance = max(5 * usual_error, 0.15 * miss, 3 * usual_wobble(state, minute + shift))
+        if not shifted_miss < tolerance or (case[MISSES] and minute - case[SINCE] > DAY / 4):
+            case[:] = 0
+            continue
+        if not case[MISSES]:
+            case[SINCE], case[START_VALUE] = minute, previous
+        if surprising:
+            case[COUNT] += 1
+            case[MISSES] += miss
+            case[SHIFTED_MISSES] += shifted_miss
+        # A peak that fails to come also looks late at first. Only a channel that moves can show that it is.
+        case[MOVED] = max(case[MOVED], abs(value - case[START_VALUE]))
+        abrupt = case[MISSES] > 12 * usual_error * case[COUNT] and case[COUNT] >= 3
+        lasted = minute - case[SINCE] >= (55 if abrupt else 100) and (abrupt or case[COUNT] >= 10 and surprising)
+        if lasted and case[MOVED] > 6 * usual_error and case[SHIFTED_MISSES] < 0.3 * case[MISSES]:
+            state.clock_shift += shift
+            state.clock_cases[:] = 0
+            return minute + shift
     return minute
+
+
+@njit(cache=True)
+def _learn_wobble(state: Any, minute: int, error: float) -> None:
+    """A few minutes' errors count once those minutes are over, so that an incident does not excuse itself."""
+    step = minute // WOBBLE_MINUTES
+    if step != state.wobble_step and state.wobble_count:
+        size, slot = 0.8 * np.sqrt(state.wobble_squares / state.wobble_count), state.wobble_step % len(state.wobble)
+        usual, gain = state.wobble[slot], 0.5 if minute < 6 * DAY else DAY_GAIN
+        state.wobble[slot] = size if np.isnan(usual) else usual + gain * (size - usual)
+        state.wobble_squares, state.wobble_count = 0.0, 0
+    state.wobble_step = step
+    state.wobble_squares += error * error
+    state.wobble_count += 1
 
 
 @njit(cache=True)
@@ -107,17 +132,16 @@ def _learn_minute(state: Any, next_minute: int, interval_ms: float, usual_error:
         # Until a minute has been seen twice, there is no telling which of the two was the odd one.
         limit = 5 * max(usual_error, wobble) if days >= 2 and wobble == wobble else np.inf
         error = min(max(error, -limit), limit)
-        value = usual + error * max(DAY_GAIN, 1 / (max(days, 0) + 1))
+        # In the first days, a minute that is far from settled is best told by its latest value.
+        unsettled = days < 5 and wobble > 5 * usual_error
+        value = usual + error * (0.9 if unsettled else max(DAY_GAIN, 1 / (max(days, 0) + 1)))
         minutes = last - first + 1
         state.growth_minutes = min(state.growth_minutes + minutes, 4.0 * DAY)
         state.growth += min(max(error, -3 * usual_error), 3 * usual_error) * minutes / (state.growth_minutes + DAY / 8)
     for minute in range(first, last + 1):
         state.day[minute % DAY] = value
-        step = minute % DAY // WOBBLE_MINUTES
-        if np.isnan(state.wobble[step]):
-            state.wobble[step] = abs(error)
-        elif not np.isnan(error):
-            state.wobble[step] += (abs(error) - state.wobble[step]) * (0.3 if days < 2 else 0.06)
+        if not np.isnan(error):
+            _learn_wobble(state, minute, error)
 
 
 @njit(cache=True)

@@ -27,7 +27,6 @@ WINDOW = PHASE + 1
 SEASONAL_VIEWS = 3  # the values, those one cycle earlier, and the day's profile
 
 SEED_SAMPLES = 16
-WARM_UP_SAMPLES = 64
 LARGEST = 1e30  # values are clipped here, which keeps every difference within float32
 CLIP_ERRORS = 5.0
 
@@ -46,8 +45,6 @@ STATE = np.dtype(
         ("reach", "f8"),  # one stride in twenty strays further than this from `slow`
         ("stride_reach", "f8"),
         ("settled_error", "f8"),  # the usual error of the settled view
-        ("drift", "f8"),  # its recent signed error, in units of that
-        ("drift_size", "f8"),  # and the usual size of this
         ("astray", "f8"),  # for about how many samples it has been wrong
         ("block_step", "i8"),  # when the seasonal branch last read
         ("usual_error", "f8", FORECASTS),
@@ -69,10 +66,10 @@ class Steps(NamedTuple):
     inputs: np.ndarray  # float32, steps by columns
     centre: np.ndarray  # float64 per step, in the channel's own units, like `scale`
     scale: np.ndarray
-    # float64, steps by 3: the settled view, which stays put through an incident: its value, its spread, and how far the
-    # channel has drifted from it lately, in units of the usual drift.
+    # float64, steps by 3: the settled view, which stays put through an incident, and its spread; and how badly the
+    # latest stretch matches any earlier one.
     settled: np.ndarray
-    warm: np.ndarray  # bool per step
+    age: np.ndarray  # int64 per step: samples since the channel began, or changed beyond recognition
     reading: np.ndarray  # int64 per step: the row of `windows` that serves it; -1 for one from before this batch
     windows: np.ndarray  # float32, readings by views by samples
 
@@ -89,42 +86,62 @@ def _scale(state: Any, floor: float) -> float:
 
 
 @njit(cache=True)
-def _lift(state: Any, by: float) -> None:
+def _lift(state: Any, by: float, minute: int) -> None:
     """Accept that the channel now runs higher `by` this much."""
     state.origin += by
+    if np.isnan(seasons.usual_wobble(state, minute)):
+        # Until this time of day has been seen twice, the change may well be part of the day.
+        state.day[:] -= np.float32(by)
+        state.minute_sum -= by * state.minute_count
     # The week is left where it was in the channel's own units, since a quiet weekend starts out like a shift.
     state.week[:] -= np.float32(by)
     state.week_sum -= by * state.week_count
 
 
 @njit(cache=True)
+def _sorted(values: np.ndarray) -> np.ndarray:
+    """An insertion sort, which compiles in a fraction of the time that Numba's own takes."""
+    values = values.copy()
+    for end in range(1, len(values)):
+        for index in range(end, 0, -1):
+            if values[index - 1] > values[index]:
+                values[index - 1], values[index] = values[index], values[index - 1]
+    return values
+
+
+@njit(cache=True)
 def _settle(state: Any, expected: float) -> None:
     """Start from the latest few values: at the very beginning, and when they have become the new normal."""
-    values = np.roll(state.raw, -(state.count % SEED_SAMPLES))
-    level = np.median(values)
+    values = np.empty(SEED_SAMPLES)
+    for index in range(SEED_SAMPLES):
+        values[index] = state.raw[(state.count + index) % SEED_SAMPLES]
+    level = _sorted(values)[SEED_SAMPLES // 2]
     # Two wild values among them make four wild steps.
-    noise = np.sort(np.abs(np.diff(values)))[:-4].mean() * 1.4
+    noise = _sorted(np.abs(values[1:] - values[:-1]))[:-4].mean() * 1.4
     first_time = state.count == SEED_SAMPLES
     before = state.usual_error[LAST]
-    if first_time or noise > 3 * before or noise < before / 30:
-        spread = max(np.sort(np.abs(values - level))[:-2].mean(), noise)
+    if first_time or noise > 5 * max(before, 1e-14 * abs(level)) or 0 < noise < before / 30:
+        spread = max(_sorted(np.abs(values - level))[:-2].mean(), noise)
         state.usual_error[:], state.lately_error[:], state.tried[:] = noise, noise, 4.0
         state.usual_error[SLOW], state.usual_error[MEDIUM] = spread, spread
-        state.settled_error, state.reach, state.drift_size = spread, 3 * spread, 0.5
+        state.settled_error, state.reach = spread, 3 * spread
         state.step_count, state.repeats = state.step_count * first_time, state.repeats * first_time
-        state.origin, state.bias, state.growth, state.growth_minutes = level, 0.0, 0.0, 0.0
-        state.slow, state.minute_count, state.minute_sum, state.week_count, state.week_sum = 0.0, 0, 0.0, 0, 0.0
-        state.clock_shift, state.steps, state.filled, state.block_step = 0, SEED_SAMPLES, 0, -RETAINED
+        state.origin, state.slow = level, 0.0
+        state.steps, state.filled, state.block_step = SEED_SAMPLES, 0, -RETAINED
         state.recent[:], state.lag[:], state.lift[:] = 0.0, cycles.STRIDE, 0.0
         seasons.start(state, state.last_ms)
     else:
-        _lift(state, level - state.origin - expected)
+        _lift(state, level - state.origin - expected, seasons.minute_of(state, state.last_ms))
+        # The samples of the shift so far were remembered at their old distance from the origin.
+        for back in range(SEED_SAMPLES, NEW_NORMAL_SAMPLES + SEED_SAMPLES):
+            state.recent[RETAINED + state.filled - 1 - back] = level - state.origin
+        state.reach = min(state.reach, 10 * state.usual_error[SLOW])
     here = level - state.origin
     for back in range(SEED_SAMPLES):
         kept = here + _clip(values[-1 - back] - level, 30 * state.usual_error[SLOW])
         state.recent[RETAINED + state.filled - 1 - back] = kept
     state.fast, state.medium = cycles.ago(state, 1), here
-    state.today_lead, state.cycle_lead, state.drift, state.astray = 0.0, 0.0, 0.0, 0.0
+    state.today_lead, state.cycle_lead, state.astray = 0.0, 0.0, 0.0
 
 
 @njit(cache=True)
@@ -160,7 +177,7 @@ def _bridge_gap(state: Any, time_ms: int, missed: int, value: float, floor: floa
     state.medium += (state.fast - state.medium) * min(missed / 20, 1.0)
     wandering = 3 * np.sqrt(missed) * scale + 3 * errors[SLOW] * min(missed / 100, 3.0) + 3 * errors[MEDIUM]
     miss = value - state.origin - state.fast
-    _lift(state, _clip(miss - _clip(miss, 2 * scale), wandering))
+    _lift(state, _clip(miss - _clip(miss, 2 * scale), wandering), seasons.minute_of(state, time_ms))
 
 
 @njit(cache=True)
@@ -244,7 +261,7 @@ def _learn(state: Any, forecasts: np.ndarray, value: float, minute: int, floor: 
         if not day_off:
             state.bias += 0.002 * _clip(miss, 3 * today_error)
     if not day_off:
-        bounded = state.slow + _clip(value - state.slow, max(1000 * slow_error, 5 * state.reach))
+        bounded = state.slow + _clip(value - state.slow, max(200 * slow_error, 5 * state.reach))
         seasons.learn_day(state, minute, bounded, state.interval_ms, today_error)
     seasons.learn_week(state, minute, kept, state.interval_ms)
     return kept
@@ -304,7 +321,8 @@ def _track(
                 _bridge_gap(state, now_ms, missed, raw, floor, scratch)
             value, scale = raw - state.origin, _scale(state, floor)
             settled_error = max(state.settled_error, floor)
-            minute = seasons.follow_clock_change(state, seasons.minute_of(state, now_ms), value, settled_error)
+            minute = seasons.minute_of(state, now_ms)
+            minute = seasons.follow_clock_change(state, minute, value, previous - state.origin, settled_error)
             best_match, disagreement = _forecast(state, minute, forecasts)
             wobble = seasons.usual_wobble(state, minute)
 
@@ -318,18 +336,17 @@ def _track(
             inputs[GAP], inputs[PHASE] = min(missed, 1000), 8 * (state.steps - state.block_step) / block
             out.cell[steps], out.reading[steps] = cell, reading
             out.centre[steps], out.scale[steps] = state.origin + state.fast, scale
-            out.warm[steps] = state.count >= WARM_UP_SAMPLES
+            out.age[steps] = state.tried[FAST]
 
             view = _settled_view(state, forecasts, value, wobble)
             spread = settled_error if np.isnan(wobble) else max(0.5 * (settled_error + wobble), 0.7 * settled_error)
             miss = (value - view) / spread
             gain = max(1 / state.tried[SLOW], 0.0005)
-            state.drift += 0.15 * (_clip(miss, 8.0) - state.drift)
             out.settled[steps, 0], out.settled[steps, 1] = state.origin + view, 1.25 * spread
-            out.settled[steps, 2] = state.drift / max(state.drift_size, 0.2)
-            state.drift_size += gain * (min(abs(state.drift), 3 * max(state.drift_size, 0.2)) - state.drift_size)
+            out.settled[steps, 2] = max(state.mismatch, floor)
+            out.settled[steps, 3] = spread / settled_error
             state.settled_error += gain * (min(abs(value - view), 4 * settled_error) - state.settled_error)
-            state.astray = state.astray + 1 if abs(miss) > 3 else max(state.astray - 1, 0.0)
+            state.astray = state.astray + 1 if abs(miss) > 4 else max(state.astray - 1, 0.0)
             steps += 1
 
             kept = _learn(state, forecasts, value, minute, floor)
@@ -357,8 +374,8 @@ def track(
         inputs=np.empty((count, WINDOW + settings.context), np.float32),
         centre=np.empty(count),
         scale=np.empty(count),
-        settled=np.empty((count, 3)),
-        warm=np.empty(count, np.bool_),
+        settled=np.empty((count, 4)),
+        age=np.empty(count, np.int64),
         reading=np.empty(count, np.int64),
         # Any step may start a block, after a gap; pages that are not written cost nothing.
         windows=np.empty((count, SEASONAL_VIEWS, settings.window), np.float32),

@@ -38,11 +38,11 @@ def _number(value: float, resolution: float) -> str:
 
 def summarise(name: str, labels: dict[str, str], culprit: Culprit, stuck: bool = False) -> str:
     subject = describe(name, labels) + ("" if culprit.channel == "value" else f" {culprit.channel}")
+    if stuck:
+        return f"{subject} is stuck at {culprit.value:.15g}"
     width = culprit.upper - culprit.lower
     value = _number(culprit.value, width / 20)
     value = value.rstrip("0").rstrip(".") if "." in value and "e" not in value else value
-    if stuck:
-        return f"{subject} is stuck at {value}"
     band = f"{_number(culprit.lower, width / 3)} to {_number(culprit.upper, width / 3)}"
     if culprit.lower <= culprit.value <= culprit.upper:
         return f"{subject} is {value}, within {band}, but does not move as it usually does"

@@ -1,10 +1,12 @@
 """How much evidence is too much for one series, given the false alerts that it may raise per week.
 
-The peak of each stretch of samples goes into a fading histogram. Above its top tenth the tail is taken as exponential, and
-followed out to the allowed rate. Peaks over the threshold are left out of the fit, which is corrected for their absence, so
-an incident of any size or length cannot raise it. The fit starts from the model's calibration.
+The peak of each stretch of samples goes into a fading histogram. Above its top tenth the tail is taken as exponential,
+and followed out to the allowed rate; the fit starts from the model's calibration. An incident counts once however long
+it lasts, and not at all if it is far out, so incidents do not raise the threshold. Only peaks just beyond it that keep
+coming, more often than allowed, do: those are the series' own noise.
 
-Beside that stands precedent: what happened at this hour on both of the last two days, or of the last two weeks, is no news.
+Beside that stands precedent: what happened at this hour on two of the last three days, or in both of the last
+two weeks, is no news.
 """
 
 from typing import Any
@@ -12,20 +14,34 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-STRETCH = 32  # samples; an excursion shorter than this counts once
+STRETCH = 32  # samples
 TAIL_SHARE = 0.1
-WEEK_MS, HOUR_MS = 604_800_000, 3_600_000
+WEEK_MS, DAY_MS, HOUR_MS = 604_800_000, 86_400_000, 3_600_000
 
 BINS, LOWEST, BIN_RATIO = 72, 0.2, 1.1
 CENTRES = LOWEST * BIN_RATIO ** (np.arange(BINS) + 0.5)
 # The calibration counts for this many stretches towards the level, and this many tail peaks towards the scale.
-PRIOR_STRETCHES, PRIOR_PEAKS = 10.0, 10.0
+PRIOR_STRETCHES, PRIOR_PEAKS = 3.0, 4.0
+YOUNG_PEAKS = 20.0
 # The tail of heavy-tailed noise still widens a little beyond where it is measured.
-MARGIN = 1.15
-PRECEDENT_MARGIN = 1.25
+MARGIN = 1.2
+CAP_SCALES = 3.0
+# Beyond this multiple of the fitted threshold, a peak is an incident.
+FAR_OUT = 1.5
+# Peaks beyond the fitted threshold, on top of the budget, before they are taken for noise.
+SPARE_PEAKS = 2.5
+# However far out, peaks are bursts that belong to the series once there are this many more than one a day,
+# or than this share of the stretches.
+SPARE_INCIDENTS, BURST_SHARE = 3.5, 0.025
+LONGEST_EXCURSION = 6  # stretches
+PRECEDENT_MARGIN, EXCUSED = 1.2, 0.8
 
 FIELDS = [
     ("threshold", "f8"),
+    ("level", "f8"),
+    ("fitted", "f8"),
+    ("excursion_peak", "f8"),
+    ("excursion_length", "i8"),
     ("stretch_peak", "f8"),
     ("stretch_count", "i8"),
     ("stretch_start_ms", "i8"),
@@ -44,41 +60,50 @@ def _bin(evidence: float) -> int:
 
 
 @njit(cache=True)
-def _tail_level(peaks: np.ndarray, total: float) -> float:
-    wanted = TAIL_SHARE * total
-    for index in range(BINS - 1, -1, -1):
-        if peaks[index] > wanted:
-            return LOWEST * BIN_RATIO ** (index + 1 - wanted / peaks[index])
-        wanted -= peaks[index]
+def _exceeded_by(peaks: np.ndarray, count: float, ceiling: float) -> float:
+    """The evidence that this many of the peaks below the ceiling exceed."""
+    for index in range(_bin(ceiling), -1, -1):
+        if peaks[index] > count:
+            return LOWEST * BIN_RATIO ** (index + 1 - count / peaks[index])
+        count -= peaks[index]
     return LOWEST
 
 
 @njit(cache=True)
+def _tail_scale(peaks: np.ndarray, level: float, ceiling: float, prior_scale: float) -> tuple[float, float]:
+    """The mean excess over `level`, in which no one peak counts for much, and the number of peaks behind it."""
+    scale, count = prior_scale, 0.0
+    for _ in range(3):
+        count, excess = 0.0, 0.0
+        for index in range(_bin(level), _bin(ceiling) + 1):
+            low, high = CENTRES[index] / np.sqrt(BIN_RATIO), CENTRES[index] * np.sqrt(BIN_RATIO)
+            start = max(low, level)
+            share = peaks[index] * max(high - start, 0.0) / (high - low)
+            count, excess = count + share, excess + share * min((start + high) / 2 - level, CAP_SCALES * scale)
+        scale = (excess / -np.expm1(-CAP_SCALES) + PRIOR_PEAKS * prior_scale) / (count + PRIOR_PEAKS)
+    return scale, count
+
+
+@njit(cache=True)
 def refit(state: Any, prior_level: float, prior_scale: float, alerts_per_week: float) -> None:
-    total = state.peaks.sum()
-    level = (total * _tail_level(state.peaks, total) + PRIOR_STRETCHES * prior_level) / (total + PRIOR_STRETCHES)
-    # A series that has been perfectly still has shown nothing of its tail.
-    level = max(level, 0.6 * prior_level)
+    peaks, total = state.peaks, state.peaks.sum()
+    # A young series has no top tenth to speak of, so its tail starts lower down.
+    share = min(max(YOUNG_PEAKS / (total + PRIOR_STRETCHES), TAIL_SHARE), 0.5)
+    start = prior_level - prior_scale * np.log(share / TAIL_SHARE)
+    level = (total * _exceeded_by(peaks, share * total, 1e9) + PRIOR_STRETCHES * start) / (total + PRIOR_STRETCHES)
+    state.level = level
+    ceiling = FAR_OUT * max(state.fitted, level + 3 * prior_scale)
+    scale, count = _tail_scale(peaks, level, ceiling, prior_scale)
     # Until the series' pace is known, one sample a minute.
     rate = alerts_per_week * (state.stretch_ms or STRETCH * 60_000.0) / WEEK_MS
-    odds = max(TAIL_SHARE / rate, 2.0)
-    # The fit looks at least this far out, or a generous budget would leave it nothing to fit.
-    cut = max(state.threshold, level + 5 * prior_scale)
-
-    count, excess = 0.0, 0.0
-    for index in range(_bin(level), _bin(cut) + 1):
-        low, high = CENTRES[index] / np.sqrt(BIN_RATIO), CENTRES[index] * np.sqrt(BIN_RATIO)
-        start, end = max(low, level), min(high, cut)
-        share = state.peaks[index] * max(end - start, 0.0) / (high - low)
-        count, excess = count + share, excess + share * ((start + end) / 2 - level)
-    scale = prior_scale
-    for _ in range(4):
-        unseen = count / max(np.expm1((cut - level) / scale), 4.0)
-        scale = (excess + unseen * (cut - level + scale) + PRIOR_PEAKS * prior_scale) / (count + unseen + PRIOR_PEAKS)
-    scale = MARGIN * max(scale, 0.5 * prior_scale)
     # A scale known from few peaks may be too small, which makes the tail wider than exponential.
-    known = count + 3 * PRIOR_PEAKS
-    state.threshold = level + scale * known * (odds ** (1 / known) - 1)
+    known = count + 30
+    state.fitted = level + MARGIN * scale * known * (max(share / rate, 2.0) ** (1 / known) - 1)
+    # A series that has been perfectly still has shown nothing of its tail.
+    state.fitted = max(state.fitted, 0.5 * (prior_level + prior_scale * np.log(max(TAIL_SHARE / rate, 1.0))))
+    recurring = _exceeded_by(peaks, rate * total + SPARE_PEAKS, FAR_OUT * state.fitted)
+    most_incidents = (rate + min(state.stretch_ms / DAY_MS, BURST_SHARE)) * total + SPARE_INCIDENTS
+    state.threshold = max(state.fitted, recurring, PRECEDENT_MARGIN * _exceeded_by(peaks, most_incidents, 1e9))
 
 
 @njit(cache=True, inline="always")
@@ -94,35 +119,56 @@ def _enter_hour(state: Any, hour: int) -> None:
     for skipped in range(state.hour + 1, min(hour, state.hour + len(hours)) + 1):
         hours[skipped % len(hours)] = 0
     state.hour, state.hour_peak = hour, 0.0
-    daily = min(_around(hours, hour - 24), _around(hours, hour - 48))
+    highest, daily = 0, 0
+    for days in range(1, 4):
+        peak = _around(hours, hour - 24 * days)
+        highest, daily = max(highest, peak), max(daily, min(highest, peak))
     weekly = min(_around(hours, hour - 168), _around(hours, hour - 336))
     seen = max(daily, weekly)
     state.precedent = PRECEDENT_MARGIN * CENTRES[seen - 1] if seen else 0.0
 
 
 @njit(cache=True, inline="always")
-def current(state: Any, time_ms: int) -> float:
+def score(state: Any, time_ms: int, evidence: float) -> float:
     if time_ms // HOUR_MS != state.hour:
         _enter_hour(state, time_ms // HOUR_MS)
-    return max(state.threshold, state.precedent)
+    plain = evidence / state.threshold
+    if plain <= EXCUSED or evidence >= state.precedent:
+        return plain
+    # What has a precedent still ranks high, but is no alert.
+    return min(plain, EXCUSED + (1 - EXCUSED) * evidence / state.precedent)
+
+
+@njit(cache=True)
+def _end_stretch(state: Any, time_ms: int) -> None:
+    lasted_ms = (time_ms - state.stretch_start_ms) * STRETCH / (STRETCH - 1)
+    pace_ms = state.stretch_ms or lasted_ms
+    state.stretch_ms = pace_ms + 0.2 * (min(lasted_ms, 3 * pace_ms) - pace_ms)
+    # Peaks fade over three weeks, or over a thousand stretches if those take longer.
+    state.peaks[:] *= np.float32(1 - min(state.stretch_ms / (3 * WEEK_MS), 0.001))
+    # A run of high stretches is one excursion. It is counted when it ends, or it would raise its own threshold.
+    high = state.stretch_peak > max(state.level, 0.5 * state.threshold)
+    if state.excursion_length and (not high or state.excursion_length >= LONGEST_EXCURSION):
+        state.peaks[_bin(state.excursion_peak)] += 1
+        state.excursion_length, state.excursion_peak = 0, 0.0
+    if high:
+        state.excursion_length += 1
+        state.excursion_peak = max(state.excursion_peak, state.stretch_peak)
+    else:
+        state.peaks[_bin(state.stretch_peak)] += 1
 
 
 @njit(cache=True, inline="always")
-def learn(state: Any, time_ms: int, evidence: float, in_old_alert: bool) -> bool:
+def learn(state: Any, time_ms: int, evidence: float) -> bool:
     """Return whether a stretch has ended, after which the threshold is to be refitted."""
     state.hour_peak = max(state.hour_peak, evidence)
     if not state.stretch_count:
         state.stretch_start_ms, state.stretch_peak = time_ms, 0.0
-    state.stretch_peak = max(state.stretch_peak, evidence)
-    state.stretch_count += 1
-    if state.stretch_count < STRETCH:
+    # What has a precedent says nothing about the other hours.
+    if state.precedent < state.fitted or evidence < state.level or evidence > state.precedent:
+        state.stretch_peak = max(state.stretch_peak, evidence)
+    state.stretch_count = (state.stretch_count + 1) % STRETCH
+    if state.stretch_count:
         return False
-    state.stretch_count = 0
-    lasted_ms = (time_ms - state.stretch_start_ms) * STRETCH / (STRETCH - 1)
-    pace_ms = state.stretch_ms or lasted_ms
-    state.stretch_ms = pace_ms + 0.2 * (min(lasted_ms, 3 * pace_ms) - pace_ms)
-    if not in_old_alert:
-        # Peaks fade over three weeks, or over a thousand stretches if those take longer.
-        state.peaks[:] *= np.float32(1 - min(state.stretch_ms / (3 * WEEK_MS), 0.001))
-        state.peaks[_bin(state.stretch_peak)] += 1
+    _end_stretch(state, time_ms)
     return True

@@ -13,7 +13,7 @@ from stream.engine.catalog import Catalog
 from stream.rules import milliseconds
 
 # A score falls by at most this factor per sample, so that a brief incident is still seen a few samples later.
-PEAK_HOLD = 0.9
+PEAK_HOLD = 0.95
 # An alert stays open while the score is above this; the margin below 1 prevents flapping.
 STILL_WRONG = 0.7
 CALM_SAMPLES, CALM_MS = 15, 60_000
@@ -83,13 +83,13 @@ def _stuck_score(channel: Any, value: float) -> float:
             # One freeze must not excuse the next, while a channel that rests every day soon earns its rest.
             grown = 2 * channel.most_repeats + 4
             channel.most_repeats = channel.repeats if channel.count < 200 else min(channel.repeats, grown)
-        channel.changes += (1 / (channel.repeats + 1) - channel.changes) * max(1 / channel.count, 0.01)
+        channel.changes += (1 / (channel.repeats + 1) - channel.changes) * 0.02
         channel.value, channel.repeats = value, 0
         return 0.0
     channel.repeats = min(channel.repeats + 1, 2**30)
     limit = max(STUCK_SAMPLES, 3 * channel.most_repeats)
     # Zero is where things rest. A fall to zero is judged like any other fall.
-    noisy = channel.changes > 0.7 and channel.count - channel.repeats >= 100 and value != 0
+    noisy = channel.changes > 0.7 and value != 0
     return min(channel.repeats / limit, 2.0) if noisy and limit <= channel.repeats < limit + NEW_NORMAL_SAMPLES else 0.0
 
 
@@ -164,13 +164,13 @@ def _watch(
         if frame.active[sample] and not np.isnan(evidence):
             refit = state.evidence_kind != evidence_kind
             if refit:
-                state.evidence_kind, state.warm, state.threshold, state.held = evidence_kind, True, 0.0, 0.0
+                state.evidence_kind, state.warm, state.fitted, state.held = evidence_kind, True, 0.0, 0.0
                 state.peaks[:], state.hours[:], state.precedent = 0, 0, 0.0
             # The worst of many channels is worse than one alone.
             own_level = level + per_channel * np.log(catalog[series].width) if per_channel else level
             if refit:
                 thresholds.refit(state, own_level, scale, policy.alerts_per_week)
-            score = evidence / thresholds.current(state, time_ms)
+            score = thresholds.score(state, time_ms, evidence)
             state.held = out.score[sample] = max(score, stuck, PEAK_HOLD * state.held)
             if score >= STILL_WRONG:
                 blamed = _cell_that_counts(verdicts, first, last, policy)
@@ -178,7 +178,7 @@ def _watch(
                 if score >= stuck:
                     cell, stuck = blamed, 0.0
             change = _advance(state, time_ms, max(score, stuck), policy)
-            if thresholds.learn(state, time_ms, evidence, state.phase == FIRING and state.age > thresholds.STRETCH):
+            if thresholds.learn(state, time_ms, evidence):
                 thresholds.refit(state, own_level, scale, policy.alerts_per_week)
         out.warming_up[sample], out.alerting[sample] = not state.warm, state.phase == FIRING
         if change:

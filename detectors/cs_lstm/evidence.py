@@ -1,0 +1,82 @@
+"""From the branches' forecasts to one figure of surprise per channel."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from detectors.cs_lstm.trackers import FLOOR, LARGEST
+
+FRESH_STEPS, WARM_UP_STEPS, SHAPE_STEPS = 8, 52, 128
+# Student's scale, as the network gives it, to a standard deviation.
+SPREAD_TO_DEVIATION = 1.15
+CONTEXT_WEIGHT, SEASONAL_WEIGHT, SETTLED_WEIGHT, SHAPE_WEIGHT = 1.3, 0.4, 0.8, 0.3
+# Surprise lingers, so that many mild deviations add up.
+LINGER_WEIGHT, LINGER_GAIN = 0.5, 0.03
+DRIFT_WEIGHT, DRIFT_GAIN, DRIFT_ROUND = 2.5, 0.1, 720
+SHOWN_DEVIATIONS = 3.5
+
+STATE = np.dtype([("spread", "f8", 2), ("mismatch", "f8"), ("drift", "f8"), ("drift_lately", "f8"), ("drift_before", "f8"), ("lingering", "f8")])
+
+
+@njit(cache=True, inline="always")
+def _surprise(z: float) -> float:
+    return np.log(1 + min(z * z, 1e12) / 9)
+
+
+@njit(cache=True, inline="always")
+def _follow(usual: float, value: float, age: int) -> float:
+    return usual + max(1 / age, 0.001) * (min(value, 3 * usual) - usual)
+
+
+@njit(cache=True, inline="always")
+def _drift_surprise(state: Any, z: float, age: int) -> float:
+    """For a deviation from the settled view that keeps its sign. Most channels wander; this speaks for those that do not."""
+    state.drift += DRIFT_GAIN * (min(max(z, -8.0), 8.0) - state.drift)
+    if abs(z) < 1:
+        state.drift *= 0.8
+    state.drift_lately = max(state.drift_lately, abs(state.drift))
+    if age % DRIFT_ROUND == 0:
+        state.drift_before, state.drift_lately = max(state.drift_lately, 0.8 * state.drift_before, 0.8), 0.0
+    return min(max(abs(state.drift) / state.drift_before - 3, 0.0), 1.0) if age > DRIFT_ROUND else 0.0
+
+
+@njit(cache=True, nogil=True)
+def weigh(states: np.ndarray, steps: Any, forecast: np.ndarray, sample_of_cell: np.ndarray, out: Any) -> None:
+    """Fill in the verdicts. A sample's evidence is that of its worst channel."""
+    for step in range(len(steps.cell)):
+        cell, scale, age = steps.cell[step], steps.scale[step], steps.age[step]
+        state, value = states[out.frame.channel[cell]], min(max(out.frame.value[cell], -LARGEST), LARGEST)
+        floor = scale * steps.inputs[step, FLOOR]
+        evidence, shown, shown_spread, shown_z = 0.0, 0.0, 0.0, 0.0
+        for view in range(3):
+            if view < 2:
+                expected, present = steps.centre[step] + scale * forecast[step, view, 0], scale * forecast[step, view, 1]
+                # A branch grows unsure as an incident goes on, which would hide the rest of it. So its spread counts
+                # for a quarter, and its long-run mean for the rest.
+                usual = max(state.spread[view], floor) if age > FRESH_STEPS else present
+                spread = SPREAD_TO_DEVIATION * usual * np.sqrt(np.sqrt(present / usual))
+                spread *= max(steps.settled[step, 3] / 1.4, 1.0)
+                state.spread[view] = _follow(usual, present, age)
+            else:
+                expected, spread = steps.settled[step, 0], steps.settled[step, 1]
+            z = abs(value - expected) / spread
+            evidence += (CONTEXT_WEIGHT, SEASONAL_WEIGHT, SETTLED_WEIGHT)[view] * _surprise(z)
+            # Users see the contextual forecast, unless it has begun to follow a deviation that another view still sees.
+            if view == 0 or shown_z < SHOWN_DEVIATIONS < z:
+                shown, shown_spread, shown_z = expected, spread, z
+
+        mismatch = steps.settled[step, 2]
+        usual = max(state.mismatch, floor) if age > SHAPE_STEPS else mismatch
+        state.mismatch = _follow(usual, mismatch, max(age - SHAPE_STEPS, 1))
+        evidence += SHAPE_WEIGHT * _surprise(4 * min(max(mismatch / usual - 1, 0.0), 10.0))
+        evidence += DRIFT_WEIGHT * _drift_surprise(state, (value - expected) / spread, age)
+        if age < WARM_UP_STEPS:
+            state.lingering = 0.0
+            continue
+        state.lingering += LINGER_GAIN * (min(evidence, 4.0) - state.lingering)
+        evidence += LINGER_WEIGHT * state.lingering
+
+        out.expected[cell], out.spread[cell], out.blame[cell] = shown, shown_spread, evidence
+        if not out.evidence[sample_of_cell[cell]] >= evidence:
+            out.evidence[sample_of_cell[cell]] = evidence
