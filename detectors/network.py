@@ -60,7 +60,10 @@ def best_device() -> torch.device:
 
 
 def to_tensors(arrays: Arrays, device: torch.device) -> Tensors:
-    return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    if device.type == "cuda":
+        return {name: tensor.pin_memory().to(device, non_blocking=True) for name, tensor in tensors.items()}
+    return tensors
 
 
 def load_network(model: Model) -> Network:

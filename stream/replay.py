@@ -30,12 +30,12 @@ def replay(
     yield engine.finish()
 
 
-def histories(chunks: Iterable[Samples], settings: Settings) -> list[History]:
-    """Each series as a detector would be given it, with inactive samples missing."""
+def histories(chunks: Iterable[Samples], settings: Settings, *, shaped: bool = False) -> list[History]:
+    """Each series as a detector would be given it, with inactive samples missing. The samples topic is `shaped`."""
     catalog, shaper = Catalog(settings.rules(), settings.max_series), Shaper(settings.rules())
     intake, parts = Intake(catalog), []
     for chunk in chunks:
-        intake.admit([Block(shaper.apply(chunk), FILE_SENT_MS)])
+        intake.admit([Block(chunk if shaped else shaper.apply(chunk), FILE_SENT_MS)])
         intake.release()
         if frame := intake.frame():
             sample = frame.sample_of_cell

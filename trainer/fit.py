@@ -38,10 +38,7 @@ def usable(histories: Sequence[History]) -> list[History]:
             f"training needs a series with at least {MIN_ROWS} values; "
             f"the longest, {describe(longest.name, longest.labels)}, has {max(counts)}"
         )
-    varying = [h for h in long_enough if (np.fmax.reduce(h.values) > np.fmin.reduce(h.values)).any()]
-    if not varying:
-        raise TocsinError("every channel is constant, so there is nothing to learn")
-    return varying
+    return long_enough
 
 
 def starting_point(detector: str, settings: Any) -> Model | None:
@@ -58,15 +55,6 @@ def _held_out_loss(network: Network, batches: list[Tensors]) -> float:
     with torch.no_grad(), torch.random.fork_rng():
         torch.manual_seed(0)
         return float(np.mean([network.loss(batch, 1.0).item() for batch in batches]))
-
-
-def held_out_loss(model: Model, histories: Sequence[History]) -> float:
-    """How well the model fits the latest part of these series; lower is better."""
-    network, rng, device = load_network(model).to(best_device()), np.random.default_rng(0), best_device()
-    lessons = network.lessons(histories, histories)
-    return _held_out_loss(
-        network, [to_tensors(lessons.draw(rng, True, 1.0), device) for _ in range(2 * HELD_OUT_BATCHES)]
-    )
 
 
 def fit(

@@ -76,6 +76,8 @@ def _jobs(rng: np.random.Generator, time_ms: np.ndarray) -> np.ndarray:
     interval_ms = time_ms[1] - time_ms[0]
     period_ms = max(rng.choice([5, 10, 15, 30, 60, 60, 360, 1440, 1440]) * MINUTE_MS, 4 * interval_ms)
     turn, into_ms = np.divmod(time_ms + rng.integers(period_ms), period_ms)
+    if period_ms > 20 * interval_ms and rng.random() < 0.5:
+        into_ms = (into_ms - rng.integers(4, size=turn[-1] - turn[0] + 1)[turn - turn[0]] * interval_ms) % period_ms
     sizes = np.exp(log_uniform(rng, 0.02, 0.5) * rng.normal(size=turn[-1] - turn[0] + 1))
     return (into_ms < interval_ms * log_uniform(rng, 1, max(period_ms / interval_ms / 12, 1))) * sizes[turn - turn[0]]
 
@@ -112,7 +114,7 @@ def _levels(rng: np.random.Generator, rows: int, dwell_rows: float) -> np.ndarra
     return rng.choice(rng.random(rng.integers(2, 6)), stay[-1] + 1)[stay]
 
 
-def _metric(rng: np.random.Generator, time_ms: np.ndarray) -> np.ndarray:
+def metric(rng: np.random.Generator, time_ms: np.ndarray) -> np.ndarray:
     rows, kind = len(time_ms), rng.random()
     if kind < 0.03:
         return np.round(_levels(rng, rows, log_uniform(rng, 50, 5000)), 2) * 100
@@ -152,7 +154,7 @@ def generate(rng: np.random.Generator, rows: int) -> History:
     """One series of one channel, with no incident in it. Some of the `rows` may be missing."""
     interval_ms = rng.choice(INTERVALS_MS, p=np.divide(INTERVAL_SHARES, sum(INTERVAL_SHARES)))
     time_ms = START_MS + (rng.integers(10_000) + np.arange(rows)) * interval_ms
-    values = _metric(rng, time_ms)
+    values = metric(rng, time_ms)
     if rng.random() < 0.2:
         values[rng.random(rows) < log_uniform(rng, 1e-3, 0.03)] = np.nan
         for start in rng.integers(rows, size=rng.integers(4)):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from detectors.base import History
-from trainer.generator import _metric, generate, log_uniform
+from trainer.generator import metric, generate, log_uniform
 
 MAX_CHANNELS = 64
 
@@ -28,7 +28,7 @@ def _follower(rng: np.random.Generator, drivers: np.ndarray, time_ms: np.ndarray
         values = np.tanh(values * rng.uniform(0.3, 1.5) + rng.normal(0, 0.5))
     values = _standard(values) + log_uniform(rng, 0.01, 0.7) * rng.normal(size=rows)
     if rng.random() < 0.5:
-        values += log_uniform(rng, 0.03, 1) * _standard(_metric(rng, time_ms))
+        values += log_uniform(rng, 0.03, 1) * _standard(metric(rng, time_ms))
     finish = rng.random()
     if finish < 0.08:
         return rng.poisson((values - values.min()) * log_uniform(rng, 0.05, 30)).astype(float)
@@ -41,7 +41,7 @@ def generate_related(rng: np.random.Generator, rows: int) -> History:
     """One series of 1 to 64 channels, with no incident in it. Some values may be missing."""
     series, width = generate(rng, rows), int(log_uniform(rng, 1, MAX_CHANNELS + 1))
     time_ms = series.time_ms
-    drivers = np.array([_standard(_metric(rng, time_ms)) for _ in range(rng.integers(1, 2 + int(width**0.5)))])
+    drivers = np.array([_standard(metric(rng, time_ms)) for _ in range(rng.integers(1, 2 + int(width**0.5)))])
     loners = rng.uniform(0, 0.5) if width > 1 else 1
     values = np.empty((rows, width))
     for column in range(width):
@@ -49,7 +49,7 @@ def generate_related(rng: np.random.Generator, rows: int) -> History:
             # A flag or an error count that is seldom or never set.
             values[:, column] = rng.random(rows) < rng.choice([0, log_uniform(rng, 1e-3, 0.05)])
         elif rng.random() < loners:
-            values[:, column] = _metric(rng, time_ms)
+            values[:, column] = metric(rng, time_ms)
         else:
             values[:, column] = _follower(rng, drivers, time_ms)
     # An outage of the collector takes all channels, and one of a sensor takes some.

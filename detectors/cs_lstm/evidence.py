@@ -56,10 +56,10 @@ def weigh(states: np.ndarray, steps: Any, forecast: np.ndarray, sample_of_cell: 
                 # for a quarter, and its long-run mean for the rest.
                 usual = max(state.spread[view], floor) if age > FRESH_STEPS else present
                 spread = SPREAD_TO_DEVIATION * usual * np.sqrt(np.sqrt(present / usual))
-                spread *= max(steps.settled[step, 3] / 1.4, 1.0)
                 state.spread[view] = _follow(usual, present, age)
             else:
                 expected, spread = steps.settled[step, 0], steps.settled[step, 1]
+            spread += steps.settled[step, 3]
             z = abs(value - expected) / spread
             evidence += (CONTEXT_WEIGHT, SEASONAL_WEIGHT, SETTLED_WEIGHT)[view] * _surprise(z)
             # Users see the contextual forecast, unless it has begun to follow a deviation that another view still sees.

@@ -99,5 +99,5 @@ class CsLstm(Network):
 
     def recipe(self, samples: int, pretrained: bool) -> Recipe:
         if pretrained:
-            return Recipe(steps=min(20 + samples // 500, 2000), learning_rate=5e-4)
+            return Recipe(steps=min(150 + samples // 500, 2000), learning_rate=5e-4)
         return Recipe(steps=min(300 + samples // 500, 16_000), learning_rate=4e-3)

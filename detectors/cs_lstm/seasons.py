@@ -14,6 +14,7 @@ WOBBLE_MINUTES = 5
 WEEK_STEP_MINUTES = 30
 WEEK_STEPS = 7 * DAY // WEEK_STEP_MINUTES
 DAY_GAIN = 0.25
+PUNCTUAL_MINUTES = 3
 # The case for a clock change in one direction, built while the shifted day explains every sample.
 SINCE, START_VALUE, MOVED, COUNT, MISSES, SHIFTED_MISSES = range(6)
 
@@ -63,6 +64,16 @@ def usual_today(state: Any, minute: int) -> float:
 @njit(cache=True, inline="always")
 def usual_wobble(state: Any, minute: int) -> float:
     return state.wobble[minute % DAY // WOBBLE_MINUTES]
+
+
+@njit(cache=True, inline="always")
+def nearby_step(state: Any, minute: int) -> float:
+    """How far the day is from this minute's value within a few minutes, which is by how much jobs start early or late."""
+    here, furthest = state.day[minute % DAY], 0.0
+    for other in range(minute - PUNCTUAL_MINUTES, minute + PUNCTUAL_MINUTES + 1):
+        step = abs(state.day[other % DAY] - here)
+        furthest = step if step > furthest else furthest
+    return furthest
 
 
 @njit(cache=True, inline="always")

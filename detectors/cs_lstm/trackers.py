@@ -66,8 +66,8 @@ class Steps(NamedTuple):
     inputs: np.ndarray  # float32, steps by columns
     centre: np.ndarray  # float64 per step, in the channel's own units, like `scale`
     scale: np.ndarray
-    # float64, steps by 3: the settled view, which stays put through an incident, and its spread; and how badly the
-    # latest stretch matches any earlier one.
+    # float64, steps by 4: the settled view, which stays put through an incident, and its spread; how badly the
+    # latest stretch matches any earlier one; and the spread to add near a step in the day's profile.
     settled: np.ndarray
     age: np.ndarray  # int64 per step: samples since the channel began, or changed beyond recognition
     reading: np.ndarray  # int64 per step: the row of `windows` that serves it; -1 for one from before this batch
@@ -339,12 +339,16 @@ def _track(
             out.age[steps] = state.tried[FAST]
 
             view = _settled_view(state, forecasts, value, wobble)
-            spread = settled_error if np.isnan(wobble) else max(0.5 * (settled_error + wobble), 0.7 * settled_error)
+            spread, edge = settled_error, 0.0
+            if view == forecasts[TODAY] and not np.isnan(wobble):
+                spread = max(0.5 * (settled_error + wobble), 0.7 * settled_error)
+            if state.usual_error[TODAY_FAST] < 2 * scale:
+                edge = max(seasons.nearby_step(state, minute) - 5 * scale, 0.0) / 3
             miss = (value - view) / spread
             gain = max(1 / state.tried[SLOW], 0.0005)
             out.settled[steps, 0], out.settled[steps, 1] = state.origin + view, 1.25 * spread
             out.settled[steps, 2] = max(state.mismatch, floor)
-            out.settled[steps, 3] = spread / settled_error
+            out.settled[steps, 3] = edge
             state.settled_error += gain * (min(abs(value - view), 4 * settled_error) - state.settled_error)
             state.astray = state.astray + 1 if abs(miss) > 4 else max(state.astray - 1, 0.0)
             steps += 1

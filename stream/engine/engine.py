@@ -1,7 +1,7 @@
 """The engine: records of one partition in; scores, alerts and rejections out."""
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -62,6 +62,8 @@ class Engine:
         self._scorers: dict[str, Scorer] = {}
         self._models: dict[str, Model] = {}
         self._output = Output()
+        # Keys of series whose samples are rejected, because they make a detector fail. Not part of a snapshot.
+        self.set_aside: Container[bytes] = frozenset()
 
     @property
     def models(self) -> dict[str, str]:
@@ -197,6 +199,8 @@ class Engine:
         return self._scorers[kind]
 
     def _score_released(self) -> None:
+        if self.set_aside and (failing := list(filter(self._is_set_aside, self._intake.released_series()))):
+            self._output.rejections += self._intake.turn_away(failing)
         frame = self._intake.frame()
         if frame is None:
             return
@@ -204,6 +208,9 @@ class Engine:
             scorer = self._scorer(model.manifest.detector)
             for batch in batches(frame if mask.all() else frame.take(np.flatnonzero(mask))):
                 self._publish(scorer.score(batch, model), model)
+
+    def _is_set_aside(self, series: int) -> bool:
+        return self._catalog.names.series[series] in self.set_aside
 
     def _may_look_ahead(self) -> bool:
         return any(entry(policy.detector).slow for policy in self._catalog.policies)
@@ -215,6 +222,8 @@ class Engine:
         if not len(series):
             return
         self._flushed_at(series[-1] + 1)[series] = self._intake.order.series.rows["count"][series]
+        if self.set_aside:
+            series = series[[not self._is_set_aside(row) for row in series.tolist()]]
         for model, mask in self._by_model(series):
             verdicts = self._scorer(model.manifest.detector).flush(series[mask].astype(np.int32), model)
             if verdicts is not None:

@@ -20,6 +20,7 @@ _REASONS = {
     order.LATE: ("late", "came after a later sample of its series had been scored"),
     order.CONFLICT: ("conflict", "has another value than the first one sent for that time"),
     order.FUTURE: ("future", "is dated more than a year ahead"),
+    order.FAILED: ("failed", "was not scored: its batches make the detector fail"),
     order.STRAY: ("future", "is dated far ahead of the samples that followed it"),
 }
 
@@ -29,7 +30,6 @@ class Intake:
         self.catalog, self.order, self._framing = catalog, order.Order(), Framing(catalog)
         self.wall_ms = 0
         self._sources: dict[tuple[str, int], int] = {}
-        self._highest_offsets: list[int] = []
         self._released: list[np.ndarray] = []
 
     def admit(self, blocks: Sequence[Block]) -> list[Rejection]:
@@ -55,9 +55,9 @@ class Intake:
             cells[column] = np.concatenate([getattr(part, column) for part in parts])
         value = np.concatenate([part.value for part in parts])
         cells["value"] = np.where(np.isfinite(value), value, np.nan)
-        sent_ms, source, routed_before = np.array(list(map(self._note_source, blocks))).repeat(sizes, 0).T
-        cells["sent_ms"], cells["source"], cells["routed_ms"] = sent_ms, source, self.wall_ms
-        cells["resent"] = cells["origin"] <= routed_before
+        sources = [self._sources.setdefault((block.topic, block.partition), len(self._sources)) for block in blocks]
+        cells["source"], cells["routed_ms"] = np.repeat(sources, sizes), self.wall_ms
+        cells["sent_ms"] = np.repeat([block.sent_ms for block in blocks], sizes)
         cells["series"], cells["channel"] = self.catalog.rows(keys, channels, series, channel)
 
         rejections = []
@@ -68,16 +68,6 @@ class Intake:
             cells = np.delete(cells, refused)
         return rejections + (self._sort_out(self.order.admit(cells)) if len(cells) else [])
 
-    def _note_source(self, block: Block) -> tuple[int, int, int]:
-        """The block's time, its source's number, and the highest offset routed from there before it."""
-        source = self._sources.setdefault((block.topic, block.partition), len(self._sources))
-        if source == len(self._highest_offsets):
-            self._highest_offsets.append(-1)
-        highest = self._highest_offsets[source]
-        if block.topic:
-            self._highest_offsets[source] = max(highest, int(block.samples.origin.max()))
-        return block.sent_ms, source, highest
-
     def release(self, arrived_ms: int = order.NEVER, wait_ms: int = 0) -> list[Rejection]:
         return self._sort_out(self.order.release(arrived_ms, wait_ms, self.wall_ms))
 
@@ -87,6 +77,16 @@ class Intake:
         if not released:
             return None
         return self._framing.frame(released[0] if len(released) == 1 else np.concatenate(released))
+
+    def turn_away(self, series: list[int]) -> list[Rejection]:
+        """Reject what has been let through of these series."""
+        cells = np.concatenate(self._released)
+        cells["fate"][np.isin(cells["series"], series)] = order.FAILED
+        self._released = []
+        return self._sort_out(cells)
+
+    def released_series(self) -> list[int]:
+        return np.unique(np.concatenate([cells["series"] for cells in self._released])).tolist() if self._released else []
 
     def _sort_out(self, cells: np.ndarray) -> list[Rejection]:
         turned_away = cells[cells["fate"] != 0]
@@ -125,8 +125,8 @@ class Intake:
         return {**self.order.tables(), "gates": self._framing.gates, "counters": self._framing.counters}
 
     def state(self) -> dict[str, Any]:
-        return {"wall_ms": self.wall_ms, "sources": list(self._sources), "highest_offsets": self._highest_offsets}
+        return {"wall_ms": self.wall_ms, "sources": list(self._sources)}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.wall_ms, self._highest_offsets = state["wall_ms"], state["highest_offsets"]
+        self.wall_ms = state["wall_ms"]
         self._sources = {(topic, partition): index for index, (topic, partition) in enumerate(state["sources"])}

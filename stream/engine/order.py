@@ -21,7 +21,7 @@ REMEMBERED = 16
 NEVER = 2**62
 
 # What becomes of a cell that is not let through.
-LATE, CONFLICT, FUTURE, STRAY = 1, 2, 3, 4
+LATE, CONFLICT, FUTURE, STRAY, FAILED = 1, 2, 3, 4, 5
 
 CELL = np.dtype(
     [
@@ -36,7 +36,6 @@ CELL = np.dtype(
         ("before", "i4"),  # neighbours in its series' list. Row 0 is never used, so 0 is none
         ("after", "i4"),
         ("counter", "?"),
-        ("resent", "?"),  # its offset has been routed before
         ("fate", "i1"),
     ],
     align=True,
@@ -143,7 +142,7 @@ def _hold(work: Any, state: Any, cell: Any) -> None:
     while after and (cells[after].time_ms, cells[after].channel) <= place:
         before, after = after, cells[after].after
     if before and (cells[before].time_ms, cells[before].channel) == place:
-        if not _same(cells[before].value, cell.value) and not cell.resent:
+        if not _same(cells[before].value, cell.value):
             _emit(work, cell, CONFLICT)
         return
     if pool.free:
@@ -162,8 +161,6 @@ def _hold(work: Any, state: Any, cell: Any) -> None:
 @njit(cache=True)
 def _turn_away(work: Any, state: Any, cell: Any) -> None:
     """A cell at or before the last sample let through: a repeat, a conflict, or late."""
-    if cell.resent:
-        return
     channel = work.channels[cell.channel]
     for slot in range(min(channel.count, REMEMBERED)):
         if channel.time_ms[slot] == cell.time_ms:

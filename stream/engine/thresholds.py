@@ -2,8 +2,8 @@
 
 The peak of each stretch of samples goes into a fading histogram. Above its top tenth the tail is taken as exponential,
 and followed out to the allowed rate; the fit starts from the model's calibration. An incident counts once however long
-it lasts, and not at all if it is far out, so incidents do not raise the threshold. Only peaks just beyond it that keep
-coming, more often than allowed, do: those are the series' own noise.
+it lasts, and not at all if it is far out, so incidents do not raise the threshold. Only bursts that come every day do:
+those are the series' own.
 
 Beside that stands precedent: what happened at this hour on two of the last three days, or in both of the last
 two weeks, is no news.
@@ -24,12 +24,10 @@ CENTRES = LOWEST * BIN_RATIO ** (np.arange(BINS) + 0.5)
 PRIOR_STRETCHES, PRIOR_PEAKS = 3.0, 4.0
 YOUNG_PEAKS = 20.0
 # The tail of heavy-tailed noise still widens a little beyond where it is measured.
-MARGIN = 1.2
-CAP_SCALES = 3.0
+MARGIN = 1.3
+CAP_SCALES = 2.0
 # Beyond this multiple of the fitted threshold, a peak is an incident.
-FAR_OUT = 1.5
-# Peaks beyond the fitted threshold, on top of the budget, before they are taken for noise.
-SPARE_PEAKS = 2.5
+FAR_OUT = 1.3
 # However far out, peaks are bursts that belong to the series once there are this many more than one a day,
 # or than this share of the stretches.
 SPARE_INCIDENTS, BURST_SHARE = 3.5, 0.025
@@ -60,9 +58,9 @@ def _bin(evidence: float) -> int:
 
 
 @njit(cache=True)
-def _exceeded_by(peaks: np.ndarray, count: float, ceiling: float) -> float:
-    """The evidence that this many of the peaks below the ceiling exceed."""
-    for index in range(_bin(ceiling), -1, -1):
+def _exceeded_by(peaks: np.ndarray, count: float) -> float:
+    """The evidence that this many of the peaks exceed."""
+    for index in range(BINS - 1, -1, -1):
         if peaks[index] > count:
             return LOWEST * BIN_RATIO ** (index + 1 - count / peaks[index])
         count -= peaks[index]
@@ -90,10 +88,12 @@ def refit(state: Any, prior_level: float, prior_scale: float, alerts_per_week: f
     # A young series has no top tenth to speak of, so its tail starts lower down.
     share = min(max(YOUNG_PEAKS / (total + PRIOR_STRETCHES), TAIL_SHARE), 0.5)
     start = prior_level - prior_scale * np.log(share / TAIL_SHARE)
-    level = (total * _exceeded_by(peaks, share * total, 1e9) + PRIOR_STRETCHES * start) / (total + PRIOR_STRETCHES)
+    level = (total * _exceeded_by(peaks, share * total) + PRIOR_STRETCHES * start) / (total + PRIOR_STRETCHES)
     state.level = level
+    # Peaks that run higher than the calibration's also spread wider, and their height is known much sooner.
+    expected_scale = prior_scale * min(max(level / max(start, LOWEST), 0.7), 2.0) ** 2 / MARGIN
     ceiling = FAR_OUT * max(state.fitted, level + 3 * prior_scale)
-    scale, count = _tail_scale(peaks, level, ceiling, prior_scale)
+    scale, count = _tail_scale(peaks, level, ceiling, expected_scale)
     # Until the series' pace is known, one sample a minute.
     rate = alerts_per_week * (state.stretch_ms or STRETCH * 60_000.0) / WEEK_MS
     # A scale known from few peaks may be too small, which makes the tail wider than exponential.
@@ -101,9 +101,8 @@ def refit(state: Any, prior_level: float, prior_scale: float, alerts_per_week: f
     state.fitted = level + MARGIN * scale * known * (max(share / rate, 2.0) ** (1 / known) - 1)
     # A series that has been perfectly still has shown nothing of its tail.
     state.fitted = max(state.fitted, 0.5 * (prior_level + prior_scale * np.log(max(TAIL_SHARE / rate, 1.0))))
-    recurring = _exceeded_by(peaks, rate * total + SPARE_PEAKS, FAR_OUT * state.fitted)
     most_incidents = (rate + min(state.stretch_ms / DAY_MS, BURST_SHARE)) * total + SPARE_INCIDENTS
-    state.threshold = max(state.fitted, recurring, PRECEDENT_MARGIN * _exceeded_by(peaks, most_incidents, 1e9))
+    state.threshold = max(state.fitted, PRECEDENT_MARGIN * _exceeded_by(peaks, most_incidents))
 
 
 @njit(cache=True, inline="always")

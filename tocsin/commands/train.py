@@ -53,7 +53,7 @@ def train(
     used = model.manifest.trained_on
     assert used is not None
     if used.series < len(histories):
-        note(f"{len(histories) - used.series:,} series were too short or constant, and were left out.")
+        note(f"{len(histories) - used.series:,} series were too short and were left out.")
     origin = start.name if start else "nothing"
     print(f"Trained {settings.detector} from {origin} on {used.samples:,} samples of {used.series:,} series: {out}")
 
