@@ -144,12 +144,13 @@ def _find_layout(source: Source, text: str) -> Layout | None:
     delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(options.delimiter or "", options.delimiter)
     if stated := re.match(r'"?sep=(.)"?\n', start):
         delimiter, skipped, start = delimiter or stated[1], skipped + 1, start[stated.end() :]
-    if start.split("\n", 1)[0].count(delimiter or ",") > MAX_COLUMNS:
-        raise source.error(f"the table has over {MAX_COLUMNS:,} columns")
     candidates = [one for one in _DELIMITERS if one in start] + [_ONE_COLUMN]
     if options.decimal == "," and "," in candidates:
         candidates.append(candidates.pop(candidates.index(",")))
-    trial = max((_Trial(start, one) for one in ([delimiter] if delimiter else candidates)), key=lambda one: one.fit)
+    candidates = [delimiter] if delimiter else candidates
+    if max(line.count(one) for line in start.split("\n") for one in candidates) > MAX_COLUMNS:
+        raise source.error(f"a line has over {MAX_COLUMNS:,} columns; if not, give --delimiter")
+    trial = max((_Trial(start, one) for one in candidates), key=lambda one: one.fit)
     if not trial.rows:
         return None
     header, first = _find_header(source, trial)

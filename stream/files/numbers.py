@@ -21,7 +21,7 @@ _NUMBER = {
     for mark, group in (".,", ",.")
 }
 _EITHER = f"(?:{_NUMBER['.']}|{_NUMBER[',']})"
-_UNIT = rf"(?:[{_SPACE}]?[%°$€£][CF]?|[{_SPACE}][\pLµ][\pL/²³]{{0,7}}|[mµun]s)"
+_UNIT = rf"(?:[{_SPACE}]?[%°$€£][CF]?|[{_SPACE}][A-Za-zµΩ][A-Za-z/²³]{{0,7}}|[mµun]s)"
 NUMBER = rf"^[-+\x{{2212}}]?(?:[$€£] ?)?-?(?:{_EITHER}|(?i:inf|infinity)){_UNIT}?$"
 _IN_THE_RED = r"^\(([\d.,]+)\)$|^([\d.,]+)-$"  # negative, as accounts write it
 _ADDRESS = r"^\d+\.\d+\.\d+\.\d+$"
@@ -37,6 +37,10 @@ def mask(flags: pa.Array) -> np.ndarray:
 
 def among(text: pa.Array, words: tuple[str, ...]) -> np.ndarray:
     return mask(pc.is_in(pc.utf8_lower(text), pa.array(words, pa.string())))
+
+
+def _holds(text: pa.Array, part: str) -> bool:
+    return bool(pc.any(pc.match_substring(text, part)).as_py())
 
 
 def as_floats(column: pa.Array) -> np.ndarray:
@@ -71,6 +75,8 @@ class Numbers:
     def are_numbers(self, present: pa.Array) -> bool:
         if present.type != pa.string():
             return pa.types.is_primitive(present.type) or pa.types.is_decimal(present.type)
+        with suppress(pa.ArrowInvalid):
+            return len(as_floats(present)) > 0
         numeric = matches(present, f"{NUMBER}|{_IN_THE_RED}") & ~matches(present, _ADDRESS)
         return bool(numeric.mean() >= 0.5 or (numeric | among(present, TRUE + FALSE)).all())
 
@@ -79,9 +85,9 @@ class Numbers:
         doubt = None
         for whole in (False, True):
             for column in columns:
-                if self.decimal or column.type != pa.string():
-                    continue
                 text = column if whole else column[:200]
+                if self.decimal or column.type != pa.string() or not (_holds(text, ".") or _holds(text, ",")):
+                    continue
                 point, comma = (matches(text, rf"^[^\d.,]*{_NUMBER[mark]}[^\d.,]*$") for mark in ".,")
                 if (point != comma).any():
                     self.decimal = "." if point.sum() >= comma.sum() else ","
@@ -103,8 +109,11 @@ class Numbers:
         with suppress(pa.ArrowInvalid):
             if column.type != pa.string() or mark == ".":
                 return as_floats(column), none_bad
-            if not mask(pc.match_substring(column, ".")).any():
+            if not _holds(column, "."):
                 return as_floats(pc.replace_substring(column, ",", ".")), none_bad
+        with suppress(pa.ArrowInvalid):
+            if mark == ".":
+                return as_floats(pc.if_else(among(column, self.missing), None, column)), none_bad
         text = pc.replace_substring(pc.utf8_trim_whitespace(column.fill_null("")), "\u2212", "-")
         if mask(pc.or_(pc.ends_with(text, ")"), pc.ends_with(text, "-"))).any():
             text = pc.replace_substring_regex(text, _IN_THE_RED, r"-\1\2")

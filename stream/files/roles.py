@@ -25,6 +25,7 @@ _TRUTH = re.compile(
 _SPLIT = re.compile(r"split|is[_ ]?test", re.IGNORECASE)
 _NEVER = re.compile(r"(?:is[_ ]?)?change[_ ]?points?|is[_ ]?train", re.IGNORECASE)
 _ROW_NUMBER = re.compile(r"|#|index|row|unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
+_SUBJECT = re.compile(r"host|instance|device|sensor|machine|series|metric|^(?:name|tag|pod)$", re.IGNORECASE)
 _IDENTIFIER = re.compile(r"(?i:(?:.*[_ .-])?id)|.*[a-z]I[dD]")
 
 
@@ -139,9 +140,10 @@ class Roles:
             return next((rank for rank, names in enumerate(_TIME_NAMES) if names.fullmatch(name)), len(_TIME_NAMES))
 
         by_name = sorted(present, key=rank)
-        dated = [name for name in by_name if _are_dates(present[name])]
+        by_text = [name for name in by_name if not self._are_numbers(present[name])]
+        dated = [name for name in by_text if _are_dates(present[name])]
         if dated and (is_time_name(dated[0]) or rank(by_name[0]) > 0):
-            clocks = [name for name in by_name if _are_clocks(present[name])]
+            clocks = [name for name in by_text if _are_clocks(present[name])]
             has_clock = matches(present[dated[0]].cast(pa.string()), ":").any()
             return dated[:1] if has_clock else dated[:1] + clocks[:1]
         if by_name and is_time_name(by_name[0]):
@@ -161,19 +163,23 @@ class Roles:
     def _role_of(self, name: str, cells: pa.Array, columns: dict[str, pa.Array]) -> list[str]:
         options, column = self.source.options, columns[name]
         never = any(pattern.fullmatch(name) for pattern in (_TRUTH, _SPLIT, _NEVER))
-        if never or pa.types.is_nested(cells.type) or pa.types.is_temporal(cells.type) or _are_dates(cells):
+        if never or pa.types.is_nested(cells.type) or pa.types.is_temporal(cells.type):
             return self.ignored
         if self.numbers.are_numbers(cells):
-            whole = self._are_whole(cells)
-            if whole and (_ROW_NUMBER.fullmatch(name) or (_TIME_NAMES[0].fullmatch(name) and self.time)):
+            is_count = _ROW_NUMBER.fullmatch(name) or (_TIME_NAMES[0].fullmatch(name) and self.time)
+            if is_count and self._are_whole(cells):
                 return self.ignored
-            if not (whole and _IDENTIFIER.fullmatch(name)):
+            if not (_IDENTIFIER.fullmatch(name) and self._are_whole(cells)):
                 return self.ignored if options.channels else self.channels
-        elif cells.type != pa.string() or _are_clocks(cells):
+        elif cells.type != pa.string() or _are_clocks(cells) or _are_dates(cells):
             return self.ignored
         # Remarks and serial numbers would make a series of every row. Labels are needed only where times repeat.
         filled = len(column) - column.null_count
-        if len(column) >= 20 and (filled < len(column) / 2 or _distinct(column) > filled / 2):
+        if (
+            len(column) >= 20
+            and not _SUBJECT.search(name)
+            and (filled < len(column) / 2 or _distinct(column) > filled / 2)
+        ):
             times = [columns[time] for time in self.time if time in columns]
             if not times or np.prod([_distinct(time) for time in times]) > 0.9 * len(column):
                 return self.ignored
@@ -196,6 +202,9 @@ class Roles:
                 self.labels.append(name)
                 return
         self.source.note("many times repeat, and only the first value counts; name what tells rows apart with --labels")
+
+    def _are_numbers(self, cells: pa.Array) -> bool:
+        return not pa.types.is_temporal(cells.type) and self.numbers.are_numbers(cells)
 
     @staticmethod
     def _are_whole(cells: pa.Array) -> bool:

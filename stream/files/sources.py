@@ -12,7 +12,7 @@ import tempfile
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -127,7 +127,7 @@ class Source:
         codec = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}.get(magic[:4])
         return pa.CompressedInputStream(own, codec) if codec else own
 
-    def seekable(self) -> IO[bytes]:
+    def seekable(self) -> AbstractContextManager[IO[bytes]]:
         content = self.unpacked()
         return content if isinstance(content, io.BufferedReader) else _copied(content)
 
@@ -160,8 +160,9 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
         yield raw if str(path) != "-" and path.is_file() else stack.enter_context(_copied(raw))
 
 
-def _copied(stream: IO[bytes]) -> IO[bytes]:
-    copy = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-    shutil.copyfileobj(stream, copy)
-    copy.seek(0)
-    return copy
+@contextmanager
+def _copied(stream: IO[bytes]) -> Iterator[IO[bytes]]:
+    with tempfile.TemporaryFile(buffering=0) as copy:
+        shutil.copyfileobj(stream, copy)
+        copy.seek(0)
+        yield copy

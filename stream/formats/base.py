@@ -21,6 +21,7 @@ MAX_NAME_CHARACTERS = 512  # of a series or a channel
 MAX_LABELS = 128
 MAX_KEY_BYTES = 16 << 10  # a series' name and labels together
 MAX_CHANNELS = 1024
+MAX_BAD_SAMPLES = 10_000  # in one record; the rest of it is not read
 MAX_CACHE_BYTES = 256 << 20  # about 400,000 series
 
 
@@ -33,6 +34,7 @@ class Fault(NamedTuple):
     cause: str = "malformed"
 
 
+GAVE_UP = Fault(f"the record has over {MAX_BAD_SAMPLES:,} bad samples, and the rest of it was not read", "limit")
 Faults = list[tuple[int, Fault]]  # by record index
 
 
@@ -200,7 +202,8 @@ class Decoder(ABC):
         # One per record: a rejection carries the whole record, which may hold thousands of samples.
         by_record: dict[int, list[Fault]] = {}
         for record, fault in faults:
-            by_record.setdefault(record, []).append(fault)
+            found = by_record.setdefault(record, [])
+            found.insert(0 if fault is GAVE_UP else len(found), fault)
         rejected = []
         for record, ((reason, cause), *others) in sorted(by_record.items()):
             if others:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from stream.formats.base import Fault, Faults, Keys, explain
+from stream.formats.base import GAVE_UP, MAX_BAD_SAMPLES, Fault, Faults, Keys, explain
 from stream.formats.columns import BAD_DATA, flattened, resumed
 
 Value = float | bool | str | None
@@ -95,12 +95,16 @@ class Documents:
                 return self._message[mended[0]](mended)
             except BAD_DATA as again:
                 error = again
-        with suppress(*BAD_DATA):
-            decode = self._item[mended[0]]
-            items = resumed(
-                map(decode, self._listed(mended)),
-                lambda index, error: found.append(Fault(f"item {index + 1}: {explain(error).reason}")),
-            )
-            return [item for item in items if item is not None]
-        found.append(explain(error))
-        return []
+        try:
+            listed = self._listed(mended)
+        except BAD_DATA:
+            found.append(explain(error))
+            return []
+
+        def pass_over(index: int, error: Exception) -> None:
+            found.append(Fault(f"item {index + 1}: {explain(error).reason}"))
+            if len(found) > MAX_BAD_SAMPLES:
+                found.append(GAVE_UP)
+                listed.clear()
+
+        return [item for item in resumed(map(self._item[mended[0]], listed), pass_over) if item is not None]

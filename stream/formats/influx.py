@@ -9,7 +9,7 @@ import re
 import numpy as np
 from numba import njit
 
-from stream.formats.base import Cells, Decoder, Fault, Faults, Keys, Rows, joined
+from stream.formats.base import GAVE_UP, MAX_BAD_SAMPLES, Cells, Decoder, Fault, Faults, Keys, Rows, joined
 from stream.formats.columns import numbered, resumed
 from stream.formats.inputs import Input
 
@@ -37,6 +37,7 @@ class Influx(Decoder):
 
     def parse(self, payloads: list[bytes], faults: Faults) -> Rows:
         heads, names, numbers, lines, times, bad = _scan(*joined(payloads))
+        faults += [(record, GAVE_UP) for record in np.flatnonzero(np.bincount(bad[:, 0]) > MAX_BAD_SAMPLES).tolist()]
         for record, line, problem in bad.tolist():
             faults.append((record, Fault(f"line {line}: {_PROBLEMS[problem]}" if line > 1 else _PROBLEMS[problem])))
         spelled, channel = numbered(_split(names))
@@ -72,7 +73,7 @@ def _scan(data: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, ...]:
     lines, times, bad = np.empty((most, 2), np.int64), np.empty(most), np.empty((size // 2 + 1, 3), np.int64)
     at = head_bytes = name_bytes = number_bytes = good = failed = 0
     for record, end in enumerate(ends):
-        counted, line = at, 1
+        counted, line, failed_before = at, 1, failed
         while at < end:
             at = _skip_blanks(data, at, end)
             if at == end or data[at] == NEWLINE or data[at] == HASH:
@@ -106,6 +107,8 @@ def _scan(data: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, ...]:
                 bad[failed, 0], bad[failed, 1], bad[failed, 2] = record, line, problem
                 # From the field's start, since a string that lacks its quote has run on into the next lines.
                 counted, failed, at = start, failed + 1, _next_line(data, field, end)
+                if failed - failed_before > MAX_BAD_SAMPLES:
+                    at = end
     return heads[:head_bytes], names[:name_bytes], numbers[:number_bytes], lines[:good], times[:good], bad[:failed]
 
 

@@ -109,8 +109,9 @@ def test_the_hour_that_comes_twice(cells_of, step):
         ("", ["no rows of numbers"]),
         ("time,v\n", ["no rows of numbers"]),
         (",".join(["1.5"] * 1025), ["1024 channels", "--channels"]),
+        ("a " * 30_000, ["20,000 columns"]),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_doubt_stops_with_the_line_the_value_and_the_flag(cells_of, text, words):
     with pytest.raises(TocsinError) as failure:

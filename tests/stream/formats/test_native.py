@@ -73,6 +73,18 @@ def test_one_rejection_speaks_for_a_whole_record():
     ]
 
 
+@pytest.mark.parametrize(
+    ("format", "record"),
+    [("native", b'[{"name":"a","value":1}' + b",1" * 20_000 + b"]"), ("influx", b"a value=1\n" + b"x\n" * 20_000)],
+    ids=["native", "influx"],
+)
+def test_a_record_of_little_but_faults_is_given_up(format, record):
+    samples, [(_, cause, reason)] = decode(record, format=format)
+    assert (len(samples), cause) == (1, "limit")
+    assert "over 10,000 bad samples" in reason
+    assert "10001 more" in reason
+
+
 def test_values_and_labels_of_every_type():
     values = {"text": "2.5", "on": True, "mode": "auto", "gap": None}
     samples, rejected = decode(
