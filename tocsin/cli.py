@@ -5,7 +5,7 @@ import sys
 import typer
 
 from detectors.errors import TocsinError
-from tocsin.commands import alerts, broker, demo, evaluate, models, produce, replay, run, train
+from tocsin.commands import alerts, broker, demo, evaluate, models, produce, refresh, replay, run, train
 
 app = typer.Typer(
     help="Streaming anomaly detection for metrics in Kafka.",
@@ -13,9 +13,18 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, broker.broker, run.run, produce.produce, alerts.alerts, replay.replay, train.train):
+for command in (
+    demo.demo,
+    broker.broker,
+    run.run,
+    produce.produce,
+    alerts.alerts,
+    replay.replay,
+    train.train,
+    evaluate.evaluate,
+    refresh.refresh,
+):
     app.command()(command)
-app.command()(evaluate.evaluate)
 app.add_typer(models.app, name="models")
 
 

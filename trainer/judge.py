@@ -76,7 +76,7 @@ class Trial:
             # All that a candidate may see.
             self.lessons = usable(_without_alerts(earlier, _scored(earlier, [*outputs, engine.finish()])[0]))
         except TocsinError as error:
-            raise TooLittleHistory(str(error)) from None
+            raise TooLittleHistory(f"leaving out what was under an alert, {error}") from None
 
         self._live_run = self._run(live, self._later)
         self._normal = _without_alerts(self._later, self._live_run[0])
