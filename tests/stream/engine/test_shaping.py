@@ -1,0 +1,76 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from stream.engine.shaping import Shaper
+from stream.replay import histories, samples_of
+from stream.samples import parse_key
+from stream.settings import Settings
+from tests.support.scoring import noise, score, series
+
+
+def shaped(*given, **settings):
+    return histories([samples_of(given)], Settings(**settings))
+
+
+@pytest.mark.parametrize(
+    ("history", "rule"),
+    [
+        (lambda totals: series(totals, "requests_total"), {}),
+        (lambda totals: series({"requests_total": totals}), {}),
+        (series, {"counter": True}),
+    ],
+    ids=["name", "channel", "rule"],
+)
+def test_counters_become_rates_across_resets_and_holes(history, rule):
+    [found] = shaped(history([600, 660, 780, 30, 90, np.nan, 330]), rule=[rule])
+    np.testing.assert_array_equal(found.values[:, 0], [np.nan, 1, 2, np.nan, 1, np.nan, 2])
+
+
+def test_a_rule_can_say_that_a_total_is_no_counter():
+    [found] = shaped(series([8, 8, 16], "memory_total"), rule=[{"name": "memory_*", "counter": False}])
+    assert found.values[:, 0].tolist() == [8, 8, 16]
+
+
+def test_a_reset_is_quiet_and_a_burst_alerts():
+    steps = np.random.default_rng(0).poisson(600, 1500)
+    steps[1200] *= 3
+    assert score(series(np.concatenate([steps[:700].cumsum(), steps[700:].cumsum()]), "hits_total")).fired_rows == [1200]
+
+
+def test_a_cumulative_histogram_becomes_its_rate_and_mean():
+    samples = samples_of([series({"rate": [0, 120, 120, 180], "mean": [0, 30, 30, 90]})])
+    [found] = histories([replace(samples, counter=~samples.counter)], Settings())
+    np.testing.assert_array_equal(found.values, [[np.nan, np.nan], [2, 0.25], [0, np.nan], [1, 1]])
+
+
+def test_a_rule_joins_metrics_that_share_labels():
+    found = shaped(
+        series([1, 2], "node_load", labels={"host": "a"}),
+        series([60, 180], "node_cpu_total", labels={"host": "a", "mode": "user"}),
+        series([5, 6], "node_load", labels={"host": "b"}),
+        series([7, 8], "queue", labels={"host": "a"}),
+        rule=[{"name": "node_*", "join": "node", "join_on": ["host"]}],
+    )
+    assert [(parse_key(h.key).name, parse_key(h.key).labels, h.channels, h.values[1].tolist()) for h in found] == [
+        ("node", {"host": "a"}, ["node_load", "node_cpu_total.user"], [2, 2]),
+        ("node", {"host": "b"}, ["node_load"], [6]),
+        ("queue", {"host": "a"}, ["value"], [8]),
+    ]
+
+
+def test_ignored_series_are_not_scored():
+    given = [series(noise(5), "cpu", labels={"env": env}) for env in ("test-1", "prod")]
+    result = score(*given, rule=[{"labels": {"env": "test*"}, "ignore": True}])
+    assert result.column("labels").tolist() == [{"env": "prod"}] * 5
+
+
+@pytest.mark.parametrize("count", [2, 6, 16])
+def test_series_spread_evenly_and_slow_ones_keep_to_themselves(count):
+    samples = samples_of([series([1], kind, labels={"n": str(n)}) for kind in ("fast", "slow") for n in range(1500)])
+    spread = np.bincount(Shaper(Settings().rules()).partitions(samples, count))
+    assert len(spread) == count
+    assert spread.min() > 0.8 * spread.mean()
+    fast, slow = np.split(Shaper(Settings(rule=[{"name": "slow", "detector": "curriculum"}]).rules()).partitions(samples, count), 2)
+    assert sorted([*set(fast), *set(slow)]) == list(range(count))

@@ -1,0 +1,93 @@
+import numpy as np
+
+from tests.support.log import Log
+from tests.support.scoring import START_MS, Result, noise
+
+
+def run(log, minutes, names):
+    for _ in range(minutes):
+        if names:
+            log.send([(name, log.now_ms, "value", 1.0) for name in names])
+        log.wait(5)
+        log.wait(55)
+
+
+def story(log):
+    return [(alert.name, alert.state, alert.end_reason) for alert in log.read().alerts]
+
+
+def test_a_series_that_stops_raises_one_alert_that_ends_when_it_returns():
+    log = Log()
+    run(log, 20, ["a", "b"])
+    run(log, 4, ["a"])
+    assert story(log) == []
+    run(log, 30, ["a"])
+    run(log, 2, ["a", "b"])
+    firing, resolved = log.read().alerts
+    assert (firing.name, firing.kind, firing.started_at) == ("b", "no_data", START_MS + 19 * 60_000)
+    assert firing.summary == "nothing has come from b for 6 minutes"
+    assert (resolved.id, resolved.end_reason, resolved.ended_at) == (firing.id, "returned", START_MS + 54 * 60_000)
+
+
+def test_an_expired_series_resolves_its_alerts_and_leaves_nothing_to_its_successor():
+    log = Log(expire_after="30m")
+    for value in [*(50 + noise(100)), 500]:
+        log.send([("old", log.now_ms, "value", value), ("a", log.now_ms, "value", 1.0)])
+        log.wait(60)
+    run(log, 40, ["a"])
+    run(log, 3, ["a", "new"])
+    engine = log.engine()
+    result = Result([engine.process(log.records)])
+    assert [(alert.kind, alert.end_reason) for alert in result.alerts] == [
+        ("anomaly", None),
+        ("no_data", None),
+        ("anomaly", "expired"),
+        ("no_data", "expired"),
+    ]
+    assert engine.series_count == 2
+    assert result.column("warming_up", "new").all()
+
+
+def test_when_all_input_stops_that_is_one_alert():
+    log = Log()
+    run(log, 20, ["a", "b", "c"])
+    run(log, 60, [])
+    run(log, 1, ["a"])
+    run(log, 10, ["a", "b", "c"])
+    assert story(log) == [("tocsin.input", "firing", None), ("tocsin.input", "resolved", "returned")]
+
+
+def test_lag_on_one_partition_silences_nothing():
+    log = Log(partitions=2)
+    run(log, 20, ["a", "b"])
+    stuck_ms = log.now_ms
+    for _ in range(30):
+        log.send([("a", log.now_ms, "value", 1.0)])
+        log.wait(60, stuck_ms)
+    log.send([("b", stuck_ms + minute * 60_000, "value", 1.0) for minute in range(30)], partition=1)
+    run(log, 3, ["a", "b"])
+    assert story(log) == []
+
+
+def test_a_sensor_that_reports_on_change_may_be_silent():
+    log, rng = Log(), np.random.default_rng(0)
+    for _ in range(150):
+        run(log, 1, ["a", "door"] if rng.random() < 0.3 else ["a"])
+    run(log, 100, ["a"])
+    assert story(log) == []
+
+
+def test_history_loaded_in_one_go_is_not_expected_to_go_on():
+    log = Log()
+    log.send([("2014", 1_400_000_000_000 + minute * 60_000, "value", 1.0) for minute in range(50)])
+    run(log, 30, ["a"])
+    assert story(log) == []
+
+
+def test_rules_set_the_patience_or_switch_it_off():
+    log = Log(rule=[{"name": "b", "no_data": False}, {"name": "c", "no_data_after": "90s"}])
+    run(log, 20, ["a", "b", "c"])
+    run(log, 3, ["a"])
+    assert story(log) == [("c", "firing", None)]
+    run(log, 20, ["a"])
+    assert story(log) == [("c", "firing", None)]

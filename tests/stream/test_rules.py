@@ -1,0 +1,61 @@
+from datetime import timedelta
+
+import pytest
+
+from detectors.errors import TocsinError
+from stream.settings import load_settings
+
+
+def rules_of(tmp_path, text, **flags):
+    (tmp_path / "tocsin.toml").write_text(text)
+    return load_settings(tmp_path / "tocsin.toml", **flags).rules()
+
+
+def test_every_matching_rule_applies_and_the_later_wins(tmp_path):
+    rules = rules_of(
+        tmp_path,
+        """
+        false_alerts_per_week = 2
+        [[rule]]
+        name = "pump*"
+        direction = "up"
+        fire_after = "1h30m"
+        [[rule]]
+        labels = { site = "north" }
+        direction = "down"
+        """,
+    )
+    both, neither = rules.policy("pump-1", {"site": "north"}), rules.policy("fan", {"site": "south"})
+    assert (both.direction, both.fire_after, both.false_alerts_per_week) == ("down", timedelta(minutes=90), 2)
+    assert (neither.direction, neither.fire_after) == ("both", timedelta(0))
+
+
+def test_flags_come_before_variables_and_those_before_the_file(tmp_path, monkeypatch):
+    assert rules_of(tmp_path, "false_alerts_per_week = 1").defaults.false_alerts_per_week == 1
+    monkeypatch.setenv("TOCSIN_FALSE_ALERTS_PER_WEEK", "2")
+    assert rules_of(tmp_path, "false_alerts_per_week = 1").defaults.false_alerts_per_week == 2
+    assert rules_of(tmp_path, "false_alerts_per_week = 1", false_alerts_per_week=3).defaults.false_alerts_per_week == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sensitivty = 1", "sensitivty .*unknown key"),
+        ("[[rule]]\n[[rule]]\ndirektion = 'up'", "rule #2 direktion .*unknown key"),
+        ("[[rule]]\ndirection = 'sideways'", "direction .*'up', 'down' or 'both'"),
+        ("[[rule]]\nfire_after = 'soon'", "fire_after .*such as 30s"),
+        ("[[rule]]\nfalse_alerts_per_week = 0", "false_alerts_per_week .*greater than 0"),
+        ("[[rule]]\nmin_deviation = nan", "min_deviation"),
+        ("[[rule]]\ndetector = 'rcf'", "detector .*choose from cs-lstm"),
+        ("detector = 'rcf'", "detector .*choose from cs-lstm"),
+        ("[[rule]]\ngroup = '../up'", "group"),
+        ("[[rule]]\ngate = { channel = 'rpm' }", "gate .*`above` or `below`"),
+        ("[[rule]]\nmaintenance = [{ at = '02:00' }]", "maintenance #1 .*`duration`"),
+        ("[[rule]]\nmaintenance = [{ at = '02:00', duration = '1h', zone = 'Mars' }]", "zone"),
+        ("[[rule]]\ngroup = 'a'\n[[rule]]\ngroup = 'a'\ndetector = 'tfcid'", "group a .*cs-lstm and tfcid"),
+        ("[[rule]", "cannot read .*line 1"),
+    ],
+)
+def test_a_bad_key_or_value_is_named(tmp_path, text, message):
+    with pytest.raises(TocsinError, match=message):
+        rules_of(tmp_path, text)
