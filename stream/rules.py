@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from detectors.errors import TocsinError
 from detectors.registry import DEFAULT_DETECTOR, DETECTORS
 
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
@@ -148,6 +149,7 @@ class Rules:
     def __init__(self, rules: Sequence[Rule] = (), defaults: Policy | None = None) -> None:
         self.rules, self.defaults = list(rules), defaults or Policy()
         self._policies: dict[tuple[int, ...], Policy] = {}
+        self.groups()
 
     def policy(self, name: str, labels: dict[str, str]) -> Policy:
         matched = tuple(index for index, rule in enumerate(self.rules) if rule.matches(name, labels))
@@ -157,6 +159,9 @@ class Rules:
                 for index in matched
                 for key in self.rules[index].model_fields_set - {"name", "labels"}
             }
+            # A group belongs to one detector, so a series for which another rule chooses another detector leaves it.
+            if self.groups().get(chosen.get("group", "")) != chosen.get("detector", self.defaults.detector):
+                chosen["group"] = None
             self._policies[matched] = self.defaults.model_copy(update=chosen)
         return self._policies[matched]
 
@@ -165,5 +170,7 @@ class Rules:
         groups = {self.defaults.model_group: self.defaults.detector}
         for rule in self.rules:
             detector = rule.detector if "detector" in rule.model_fields_set else self.defaults.detector
-            groups[rule.group or detector] = detector
+            group = rule.group or detector
+            if groups.setdefault(group, detector) != detector:
+                raise TocsinError(f"bad setting: group {group} is given two detectors, {groups[group]} and {detector}")
         return groups

@@ -162,6 +162,9 @@ def _forecast(state: Any, minute: int, forecasts: np.ndarray) -> tuple[float, fl
 def _bridge_gap(state: Any, time_ms: int, missed: int, value: float, floor: float, scratch: np.ndarray) -> None:
     """Fill in the samples that never came, so that cycles keep their phase, and allow for wandering meanwhile."""
     errors, scale = state.usual_error, _scale(state, floor)
+    if state.astray and missed >= 3:
+        # An incident that was under way is presumed over.
+        state.fast, state.medium, state.today_lead, state.astray = state.slow, state.slow, 0.0, 0.0
     by_cycle = errors[CYCLE] < 0.7 * errors[FAST]
     # Whole turns of the cycle beyond what is retained change nothing.
     fills = missed if missed <= RETAINED else RETAINED + (missed - RETAINED) % state.lag[0]

@@ -134,7 +134,9 @@ class Engine:
         silence.advance(tick, series)
         now_ms = silence.clock.arrived_ms
         self._output.rejections += intake.release(now_ms, milliseconds(self._settings.reorder_wait))
-        self._output.alerts += silence.check(series)
+        if found := silence.check(series):
+            self._score_released()  # so that alerts come in one order, however the log is cut
+            self._output.alerts += found
 
         if self._may_look_ahead():
             patience_ms = np.maximum(3 * series["pause_ms"], 3 * series["interval_ms"] * is_live(series))

@@ -81,9 +81,10 @@ class Silence:
         if last_input_ms <= clock.last_input_ms:
             return
         pause_ms = last_input_ms - (clock.last_input_ms or last_input_ms)
+        unusual = pause_ms > max(1.5 * clock.pause_ms, 5000)
         clock.pause_ms = max(0.95 * clock.pause_ms, min(pause_ms, max(4 * clock.pause_ms, MIN_SILENCE_MS)))
         clock.first_input_ms, clock.last_input_ms = clock.first_input_ms or last_input_ms, last_input_ms
-        if pause_ms > 5000:
+        if unusual:
             # Nothing came at all, so it does not count against any one series.
             excused = np.flatnonzero((pause_ms > self._limits_ms(series) / 2) & (series["heard_ms"] > 0))
             excused = excused[~np.isin(excused, list(self.open))]

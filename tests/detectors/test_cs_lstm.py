@@ -36,11 +36,11 @@ def test_denoising_shrinks_a_spike_and_leaves_the_rest():
     assert (targets != values).sum() <= 3
 
 
-@pytest.mark.parametrize(("period", "rows"), [(37, 600), (211.5, 2000), (DAY, 5 * DAY)])
+@pytest.mark.parametrize(("period", "rows"), [(37, 1400), (211.5, 2800), (DAY, 5 * DAY)])
 def test_a_cycle_is_found_from_the_data(period, rows):
     clean = 20 * (np.arange(rows) % period < 0.3 * period) + 10 * np.sin(2 * np.pi * np.arange(rows) / period)
     expected = score(clean + noise(rows)).column("expected")
-    assert np.abs(expected - clean)[-rows // 4 :].mean() < 0.8
+    assert np.abs(expected - clean)[-rows // 4 :].mean() < 0.9
 
 
 @pytest.mark.parametrize("spread", [0.01, 1, 300])

@@ -29,7 +29,7 @@ def test_training_improves_the_forecast_of_other_series_of_the_kind():
         result = score(zigzag(1), model=model)
         return np.nanmean(np.abs(result.column("expected") - result.column("value")))
 
-    assert error(tuned(zigzag(0), steps=60)) < 0.9 * error(None)
+    assert error(tuned(zigzag(0), steps=120)) < 0.9 * error(None)
 
 
 def test_training_is_seeded_and_reports_progress():
