@@ -49,7 +49,9 @@ def _alert_rows(values: np.ndarray, budgets: tuple[float, ...], infer: Runner) -
     settings = Settings(rule=[{"name": str(budget), "false_alerts_per_week": budget} for budget in budgets])
     time_ms = np.arange(len(values)) * MINUTE_MS
     copies = [History(series_key(str(budget), {}), ["value"], time_ms, values[:, None]) for budget in budgets]
-    fired = [a for output in replay([samples_of(copies)], settings, infer=infer) for a in output.alerts if not a.ended_at]
+    fired = [
+        a for output in replay([samples_of(copies)], settings, infer=infer) for a in output.alerts if not a.ended_at
+    ]
     return [[alert.started_at // MINUTE_MS for alert in fired if alert.name == str(budget)] for budget in budgets]
 
 

@@ -1,7 +1,7 @@
 """What every detector is given and must give back.
 
-A detector has two halves. Its `Scorer` lives in the engine, remembers each series and never imports torch. Its `Network`
-(see `detectors.network`) lives in a worker and remembers nothing. They exchange named arrays through `Infer`.
+A detector has two halves. Its `Scorer` lives in the engine, remembers each series and never imports torch. Its
+`Network` (see `detectors.network`) lives in a worker and remembers nothing. They exchange named arrays through `Infer`.
 """
 
 from abc import ABC, abstractmethod
@@ -23,8 +23,9 @@ Infer = Callable[[Model, Arrays], Arrays]
 class Frame(NamedTuple):
     """Samples of many series: those of one series adjacent and in time order, after all it was given before.
 
-    A sample is one or more cells, in order of channel row. Rows are small integers that the engine hands out, and reuses
-    after `Scorer.forget`; a channel row belongs to one series. They differ from run to run, so no score may depend on them.
+    A sample is one or more cells, in order of channel row. Rows are small integers that the engine hands out, and
+    reuses after `Scorer.forget`; a channel row belongs to one series. They differ from run to run, so no score may
+    depend on them.
     """
 
     series: np.ndarray  # int32 per sample: the series' row
@@ -57,8 +58,8 @@ class Verdicts(NamedTuple):
     """What a detector makes of some samples, before any threshold."""
 
     frame: Frame  # the samples judged now; a detector that looks ahead hands them back later than it got them
-    # float64 per sample, at least 0, NaN during warm-up. It grows like the logarithm of a deviation, so that its tail is
-    # about exponential, and stays below 200. The engine holds its peaks and divides it by the series' threshold.
+    # float64 per sample, at least 0, NaN during warm-up. It grows like the logarithm of a deviation, so that its tail
+    # is about exponential, and stays below 200. The engine holds its peaks and divides it by the series' threshold.
     evidence: np.ndarray
     expected: np.ndarray  # float64 per cell; NaN where there is no forecast
     spread: np.ndarray  # float64 per cell: about one standard deviation of the value around `expected`

@@ -1,7 +1,7 @@
 """The records of the samples topic. An engine's output is a function of its partition of them, and nothing else.
 
-Order is restored on one clock, the time at which input was *sent*. Samples' own times will not do: series on one topic can
-be years apart, and one of them can be wrong.
+Order is restored on one clock, the time at which input was *sent*. Samples' own times will not do: series on one topic
+can be years apart, and one of them can be wrong.
 """
 
 from dataclasses import dataclass
@@ -14,8 +14,8 @@ class Block:
     """Samples from one input partition. Their `origin` is their offset there."""
 
     samples: Samples
-    # The wall clock if the router had caught up with that partition, else the latest Kafka timestamp among these records,
-    # capped at the wall clock.
+    # The wall clock if the router had caught up with that partition, else the latest Kafka timestamp among these
+    # records, capped at the wall clock.
     sent_ms: int
     topic: str = ""
     partition: int = 0
@@ -27,8 +27,8 @@ class Progress:
 
     topic: str
     partition: int
-    # All that was sent to it before this time is in earlier blocks: the wall clock if the router has caught up, else the
-    # earliest Kafka timestamp among the records routed last, capped at the wall clock.
+    # All that was sent to it before this time is in earlier blocks: the wall clock if the router has caught up, else
+    # the earliest Kafka timestamp among the records routed last, capped at the wall clock.
     through_ms: int
     last_input_ms: int  # `sent_ms` of its latest record, whichever partition that went to; 0 if none has been seen
 

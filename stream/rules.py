@@ -102,17 +102,17 @@ class Policy(_Section):
 
     detector: str = DEFAULT_DETECTOR
     group: GroupName | None = None
-    false_alerts_per_week: float = Field(0.25, gt=0, le=1000)
+    false_alerts_per_week: float = Field(default=0.25, gt=0, le=1000)
     direction: Literal["up", "down", "both"] = "both"
-    min_deviation: float = Field(0, ge=0)
-    min_relative_deviation: float = Field(0, ge=0)
+    min_deviation: float = Field(default=0, ge=0)
+    min_relative_deviation: float = Field(default=0, ge=0)
     fire_after: Duration = timedelta(0)
     resolve_after: Duration | None = None
     ignore: bool = False
     no_data: bool = True
     no_data_after: Duration | None = None
     counter: bool | None = None
-    join: str | None = Field(None, min_length=1)
+    join: str | None = Field(default=None, min_length=1)
     join_on: tuple[str, ...] = ()
     gate: Gate | None = None
     maintenance: tuple[Maintenance, ...] = ()

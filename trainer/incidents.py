@@ -1,4 +1,5 @@
-"""Incidents planted in a series: to train a model not to follow them, and to measure how many it catches without labels."""
+"""Incidents planted in a series: to train a model not to follow them, and to measure how many it catches without
+labels."""
 
 import numpy as np
 

@@ -16,7 +16,16 @@ LINGER_WEIGHT, LINGER_GAIN = 0.5, 0.03
 DRIFT_WEIGHT, DRIFT_GAIN, DRIFT_ROUND = 2.5, 0.1, 720
 SHOWN_DEVIATIONS = 3.5
 
-STATE = np.dtype([("spread", "f8", 2), ("mismatch", "f8"), ("drift", "f8"), ("drift_lately", "f8"), ("drift_before", "f8"), ("lingering", "f8")])
+STATE = np.dtype(
+    [
+        ("spread", "f8", 2),
+        ("mismatch", "f8"),
+        ("drift", "f8"),
+        ("drift_lately", "f8"),
+        ("drift_before", "f8"),
+        ("lingering", "f8"),
+    ]
+)
 
 
 @njit(cache=True, inline="always")
@@ -31,7 +40,8 @@ def _follow(usual: float, value: float, age: int) -> float:
 
 @njit(cache=True, inline="always")
 def _drift_surprise(state: Any, z: float, age: int) -> float:
-    """For a deviation from the settled view that keeps its sign. Most channels wander; this speaks for those that do not."""
+    """For a deviation from the settled view that keeps its sign. Most channels wander; this speaks for those that do
+    not."""
     state.drift += DRIFT_GAIN * (min(max(z, -8.0), 8.0) - state.drift)
     if abs(z) < 1:
         state.drift *= 0.8
@@ -51,7 +61,10 @@ def weigh(states: np.ndarray, steps: Any, forecast: np.ndarray, sample_of_cell: 
         evidence, shown, shown_spread, shown_z = 0.0, 0.0, 0.0, 0.0
         for view in range(3):
             if view < 2:
-                expected, present = steps.centre[step] + scale * forecast[step, view, 0], scale * forecast[step, view, 1]
+                expected, present = (
+                    steps.centre[step] + scale * forecast[step, view, 0],
+                    scale * forecast[step, view, 1],
+                )
                 # A branch grows unsure as an incident goes on, which would hide the rest of it. So its spread counts
                 # for a quarter, and its long-run mean for the rest.
                 usual = max(state.spread[view], floor) if age > FRESH_STEPS else present

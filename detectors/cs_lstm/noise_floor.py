@@ -1,4 +1,5 @@
-"""The least error that a channel is granted, so that flat and whole-numbered series do not alarm at their smallest step."""
+"""The least error that a channel is granted, so that flat and whole-numbered series do not alarm at their smallest
+step."""
 
 from typing import Any
 
@@ -20,7 +21,8 @@ FIELDS = [
 
 @njit(cache=True, inline="always")
 def floor(state: Any, level: float, value: float, previous: float) -> float:
-    """`value` is the sample being judged: the first step that a channel ever makes is all that is known of its resolution."""
+    """`value` is the sample being judged: the first step that a channel ever makes is all that is known of its
+    resolution."""
     step = state.step if state.step_count else abs(value - previous)
     if state.step_count < KNOWN_STEPS:
         counts_things = state.touched_zero or not (state.fractional or value % 1)

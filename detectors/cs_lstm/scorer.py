@@ -51,7 +51,8 @@ class CsLstmScorer(Scorer):
         return verdicts
 
     def _adopt(self, channels: np.ndarray, model: Model, settings: Settings) -> None:
-        """Give channels that are new to this model a zero state, from which it was trained, and a fresh seasonal reading."""
+        """Give channels that are new to this model a zero state, from which it was trained, and a fresh seasonal
+        reading."""
         states, memories = self._trackers.reserve(channels[-1] + 1), self._memories.reserve(channels[-1] + 1)
         width = max(settings.context_width, settings.seasonal_width)
         if width > memories["h"].shape[1]:

@@ -68,7 +68,8 @@ def usual_wobble(state: Any, minute: int) -> float:
 
 @njit(cache=True, inline="always")
 def nearby_step(state: Any, minute: int) -> float:
-    """How far the day is from this minute's value within a few minutes, which is by how much jobs start early or late."""
+    """How far the day is from this minute's value within a few minutes, which is by how much jobs start early or
+    late."""
     here, furthest = state.day[minute % DAY], 0.0
     for other in range(minute - PUNCTUAL_MINUTES, minute + PUNCTUAL_MINUTES + 1):
         step = abs(state.day[other % DAY] - here)
@@ -106,7 +107,7 @@ def follow_clock_change(state: Any, minute: int, value: float, previous: float, 
         # A peak that fails to come also looks late at first. Only a channel that moves can show that it is.
         case[MOVED] = max(case[MOVED], abs(value - case[START_VALUE]))
         abrupt = case[MISSES] > 12 * usual_error * case[COUNT] and case[COUNT] >= 3
-        lasted = minute - case[SINCE] >= (55 if abrupt else 100) and (abrupt or case[COUNT] >= 10 and surprising)
+        lasted = minute - case[SINCE] >= (55 if abrupt else 100) and (abrupt or (case[COUNT] >= 10 and surprising))
         if lasted and case[MOVED] > 6 * usual_error and case[SHIFTED_MISSES] < 0.3 * case[MISSES]:
             state.clock_shift += shift
             state.clock_cases[:] = 0

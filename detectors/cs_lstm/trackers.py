@@ -1,8 +1,8 @@
 """Plain forecasts of each channel, and the network's inputs made from them.
 
 Nothing here depends on the network's outputs. So a backlog runs through the LSTMs as one sequence, and a model can be
-swapped without touching this state. Errors are clipped before anything is learned from them, so that an incident does not
-become the new normal until it has lasted NEW_NORMAL_SAMPLES.
+swapped without touching this state. Errors are clipped before anything is learned from them, so that an incident does
+not become the new normal until it has lasted NEW_NORMAL_SAMPLES.
 """
 
 from typing import Any, NamedTuple
@@ -146,7 +146,8 @@ def _settle(state: Any, expected: float) -> None:
 
 @njit(cache=True)
 def _forecast(state: Any, minute: int, forecasts: np.ndarray) -> tuple[float, float]:
-    """Fill in the plain forecasts, NaN where there is none yet. Return the best match's, and the matches' disagreement."""
+    """Fill in the plain forecasts, NaN where there is none yet. Return the best match's, and the matches'
+    disagreement."""
     best_match, forecasts[CYCLE], disagreement = cycles.forecast(state)
     forecasts[SLOW], forecasts[MEDIUM], forecasts[FAST] = state.slow, state.medium, state.fast
     forecasts[TODAY] = seasons.usual_today(state, minute)
@@ -185,7 +186,8 @@ def _bridge_gap(state: Any, time_ms: int, missed: int, value: float, floor: floa
 
 @njit(cache=True)
 def _settled_view(state: Any, forecasts: np.ndarray, value: float, wobble: float) -> float:
-    """The slow forecast nearest to the value, among those that have earned a say: it is normal if any of them expects it."""
+    """The slow forecast nearest to the value, among those that have earned a say: it is normal if any of them expects
+    it."""
     errors = state.usual_error
     today_known = not np.isnan(forecasts[TODAY] + wobble)
     view = forecasts[TODAY] if today_known and errors[TODAY] < 1.2 * errors[SLOW] else forecasts[SLOW]

@@ -32,7 +32,8 @@ def _number(value: float, resolution: float) -> str:
     """With just enough digits to tell apart values that are `resolution` apart."""
     decimals = max(0, -math.floor(math.log10(resolution))) if 0 < resolution < math.inf else 0
     if abs(value) >= 1e15 or decimals > 6:
-        return f"{value:.{min(max(math.ceil(math.log10(abs(value) or 1)) + decimals, 2), 6 if abs(value) >= 1e15 else 15)}g}"
+        digits = max(math.ceil(math.log10(abs(value) or 1)) + decimals, 2)
+        return f"{value:.{min(digits, 6 if abs(value) >= 1e15 else 15)}g}"
     return f"{round(value, decimals) + 0.0:.{decimals}f}"
 
 
@@ -93,9 +94,8 @@ def _culprits(cells: range, first: int, stuck: bool, verdicts: Verdicts, scores:
     culprits = []
     for cell in ranked[:MAX_CULPRITS]:
         value = float(scores.value[cell])
-        band = (
-            float(np.nan_to_num(column[cell], nan=value)) for column in (scores.expected, scores.lower, scores.upper)
-        )
+        band = np.nan_to_num([scores.expected[cell], scores.lower[cell], scores.upper[cell]], nan=value)
+        expected, lower, upper = band.tolist()
         share = float(verdicts.blame[cell]) / total if total else 1 / len(ranked)
-        culprits.append(Culprit(scores.channel[cell], value, *band, blame=math.floor(share * 1000) / 1000))  # type: ignore[call-arg]
+        culprits.append(Culprit(scores.channel[cell], value, expected, lower, upper, math.floor(share * 1000) / 1000))
     return culprits

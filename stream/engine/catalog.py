@@ -24,7 +24,8 @@ class Catalog:
         self.rules, self.max_series = rules, max_series
         self.names = Names([], [])
         self.policies: list[Policy] = []
-        # `gate` is the row of the gating channel, or -1. This follows from the names and the rules, and is never stored.
+        # `gate` is the row of the gating channel, or -1. This follows from the names and the rules, and is never
+        # stored.
         self.series = Table(SERIES)
         # Object arrays, so that the text columns of a batch are one indexing away.
         self.texts = Table([("key", "O"), ("name", "O"), ("labels", "O")])

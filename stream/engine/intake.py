@@ -86,7 +86,9 @@ class Intake:
         return self._sort_out(cells)
 
     def released_series(self) -> list[int]:
-        return np.unique(np.concatenate([cells["series"] for cells in self._released])).tolist() if self._released else []
+        return (
+            np.unique(np.concatenate([cells["series"] for cells in self._released])).tolist() if self._released else []
+        )
 
     def _sort_out(self, cells: np.ndarray) -> list[Rejection]:
         turned_away = cells[cells["fate"] != 0]
@@ -111,8 +113,8 @@ class Intake:
             values = {channel: value for (_, channel), _, _, value in sample}
             original = {"name": series.name, "labels": series.labels, "timestamp": time_ms, "values": values}
             reason = f"{describe(series.name, series.labels)} at {np.datetime64(time_ms, 'ms')}Z {why}"
-            where = (topic, partition, origin) if topic else (None, None, origin)
-            rejections.append(Rejection(cause, reason, *where, msgspec.json.encode(original)))
+            encoded = msgspec.json.encode(original)
+            rejections.append(Rejection(cause, reason, topic or None, partition if topic else None, origin, encoded))
         return rejections
 
     def forget(self, series: np.ndarray, channels: np.ndarray) -> None:

@@ -1,7 +1,7 @@
 """Putting each series' samples back in order.
 
-A sample that is the next one due, with all its channels, is let through at once. Any other is held, in a sorted list per
-series, until everything that was sent up to a moment after it has arrived.
+A sample that is the next one due, with all its channels, is let through at once. Any other is held, in a sorted list
+per series, until everything that was sent up to a moment after it has arrived.
 """
 
 from typing import Any, NamedTuple

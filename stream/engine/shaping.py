@@ -92,7 +92,8 @@ class Shaper:
         )
 
     def partitions(self, samples: Samples, count: int) -> np.ndarray:
-        """The partition of the samples topic for each cell. Series of slow detectors never share one with the others."""
+        """The partition of the samples topic for each cell. Series of slow detectors never share one with the
+        others."""
         traits = self._traits_of(samples)
         # A checksum's low bits alone spread keys that differ in one digit unevenly.
         spread = (traits & 0xFFFFFFFF) * 0x5BD1E995 >> 24

@@ -1,7 +1,7 @@
 """The stream's clock, and what it tells about series that have fallen silent.
 
-Silence is measured in the time at which input was sent, up to the point that every input partition has been routed to. So
-lag and restarts silence nothing. It is counted only while other input flows, so a total outage is one alert.
+Silence is measured in the time at which input was sent, up to the point that every input partition has been routed to.
+So lag and restarts silence nothing. It is counted only while other input flows, so a total outage is one alert.
 """
 
 from typing import Any

@@ -18,7 +18,9 @@ ROWS = 400
 
 def plant(seed, name="plant", rows=ROWS):
     wave = np.sin(2 * np.pi * np.arange(rows) / 24)
-    return series({"flow": 40 + 3 * wave + 0.3 * noise(rows, seed), "rpm": 1500 + 90 * wave + 9 * noise(rows, seed + 100)}, name)
+    return series(
+        {"flow": 40 + 3 * wave + 0.3 * noise(rows, seed), "rpm": 1500 + 90 * wave + 9 * noise(rows, seed + 100)}, name
+    )
 
 
 @cache

@@ -53,10 +53,15 @@ def test_a_model_of_the_papers_size_takes_over_with_no_new_warm_up():
     history = series(daily(1500) + noise(1500), "pump")
     paper = fit([history], "cs-lstm", settings_of("cs-lstm", {}, "paper"), start=None, steps=3)
     engine = Engine(Settings(), runner(), lambda name: paper)
-    engine.process_file_chunk(samples_of([history._replace(time_ms=history.time_ms[:1000], values=history.values[:1000])]))
+    engine.process_file_chunk(
+        samples_of([history._replace(time_ms=history.time_ms[:1000], values=history.values[:1000])])
+    )
     engine.process([Switch("cs-lstm", "cs-lstm@v1")])
     restored = Engine(Settings(), runner(), lambda name: paper)
-    rest = [samples_of([history._replace(time_ms=history.time_ms[a:b], values=history.values[a:b])]) for a, b in [(1000, 1200), (1200, 1500)]]
+    rest = [
+        samples_of([history._replace(time_ms=history.time_ms[a:b], values=history.values[a:b])])
+        for a, b in [(1000, 1200), (1200, 1500)]
+    ]
     outputs = [engine.process_file_chunk(rest[0])]
     restored.restore(engine.snapshot())
     after = Result([*outputs, restored.process_file_chunk(rest[1])])
@@ -68,6 +73,11 @@ def test_a_model_of_the_papers_size_takes_over_with_no_new_warm_up():
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_the_gpu_agrees_with_the_cpu():
-    chunk, model = samples_of([series(daily(900) + noise(900, seed), str(seed)) for seed in range(5)]), shipped_model("cs-lstm")
-    cpu, gpu = (Result(list(replay([chunk], Settings(), model, Runner(torch.device(name))))) for name in ("cpu", "cuda"))
+    chunk, model = (
+        samples_of([series(daily(900) + noise(900, seed), str(seed)) for seed in range(5)]),
+        shipped_model("cs-lstm"),
+    )
+    cpu, gpu = (
+        Result(list(replay([chunk], Settings(), model, Runner(torch.device(name))))) for name in ("cpu", "cuda")
+    )
     np.testing.assert_allclose(gpu.score, cpu.score, atol=5e-3)

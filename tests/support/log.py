@@ -35,7 +35,9 @@ class Log:
     def send(self, rows, partition=0):
         """One record, sent now."""
         self.offset += 1
-        self.records.append(Block(replace(cells(rows), origin=np.full(len(rows), self.offset)), self.now_ms, "in", partition))
+        self.records.append(
+            Block(replace(cells(rows), origin=np.full(len(rows), self.offset)), self.now_ms, "in", partition)
+        )
         self.last_input_ms = self.now_ms
 
     def wait(self, seconds, stuck_ms=None):

@@ -18,7 +18,9 @@ def pump(tmp_path):
     flow = np.round(41.5 + 0.8 * noise(600), 1)
     flow[400] = 12.1
     history = series({"flow": flow}, "pump")
-    rows = (f"{time_ms // 1000},{value},{int(value == 12.1)}" for time_ms, value in zip(history.time_ms, flow, strict=True))
+    rows = (
+        f"{time_ms // 1000},{value},{int(value == 12.1)}" for time_ms, value in zip(history.time_ms, flow, strict=True)
+    )
     (tmp_path / "pump.csv").write_text("\n".join(["time,flow,label", *rows]))
     return history
 
@@ -29,13 +31,18 @@ def test_replay_prints_and_writes_what_the_engine_finds(tmp_path, pump):
     scores = pyarrow.parquet.read_table(tmp_path / "scores.parquet")
     np.testing.assert_allclose(scores["score"], score(pump).score, atol=1e-4)
     alerts = list(map(json.loads, (tmp_path / "alerts.jsonl").read_text().splitlines()))
-    assert [(alert["state"], alert["started_at"]) for alert in alerts] == [(state, pump.time_ms[400]) for state in ("firing", "resolved")]
+    assert [(alert["state"], alert["started_at"]) for alert in alerts] == [
+        (state, pump.time_ms[400]) for state in ("firing", "resolved")
+    ]
 
 
 def test_a_trained_model_and_rules_apply_in_replay(tmp_path, pump):
     assert "on 600 samples" in tocsin(tmp_path, "train", "pump.csv", "--out", "mine", "--steps", "5").stdout
     (tmp_path / "up.toml").write_text('[[rule]]\ndirection = "up"')
-    assert "by mine (64 during warm-up). Alerts: 0." in tocsin(tmp_path, "replay", "pump.csv", "--model", "mine", "--config", "up.toml").stdout
+    assert (
+        "by mine (64 during warm-up). Alerts: 0."
+        in tocsin(tmp_path, "replay", "pump.csv", "--model", "mine", "--config", "up.toml").stdout
+    )
 
 
 @pytest.mark.parametrize(
@@ -56,5 +63,5 @@ def test_a_mistake_gets_one_line_that_names_it(tmp_path, pump, words, message):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, tocsin.cli; print([name for name in ('torch', 'numba', 'faust', 'pyarrow') if name in sys.modules])"
+    code = "import sys, tocsin.cli; print([*{'torch', 'numba', 'faust', 'pyarrow'} & set(sys.modules)])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"

@@ -39,7 +39,9 @@ def test_training_is_seeded_and_reports_progress():
     assert progress[:10] == pytest.approx(np.arange(1, 11) / 10)
 
 
-@pytest.mark.parametrize("values", [50 + noise(150), np.full(150, 3.0), np.r_[noise(149), 1e300]], ids=["noise", "flat", "huge"])
+@pytest.mark.parametrize(
+    "values", [50 + noise(150), np.full(150, 3.0), np.r_[noise(149), 1e300]], ids=["noise", "flat", "huge"]
+)
 def test_150_rows_give_a_model_that_works(values):
     later = 50 + noise(1000, 1)
     later[900] += 20

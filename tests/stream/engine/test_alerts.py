@@ -15,7 +15,9 @@ def with_incidents(*incidents):
 
 
 def test_one_incident_is_one_alert_that_fires_then_resolves():
-    result = score(series({"flow": with_incidents((800, 5, -30), (808, 1, -30), (818, 4, -60)), "rpm": noise(1500, 1)}, "pump"))
+    result = score(
+        series({"flow": with_incidents((800, 5, -30), (808, 1, -30), (818, 4, -60)), "rpm": noise(1500, 1)}, "pump")
+    )
     firing, resolved = result.alerts
     assert (firing.state, firing.kind, firing.started_at) == ("firing", "anomaly", START_MS + 800 * MINUTE_MS)
     assert [culprit.channel for culprit in firing.channels] == ["flow", "rpm"]
@@ -39,7 +41,10 @@ def test_one_incident_is_one_alert_that_fires_then_resolves():
         ({"name": "other", "direction": "down"}, [500, 800, 1100]),
         ({"maintenance": [{"start": "2026-01-05T13:00:00Z", "end": "2026-01-05T14:00:00Z"}]}, [500, 1100]),
         ({"maintenance": [{"days": ["mon"], "at": "19:00", "duration": "30m", "zone": "Europe/Oslo"}]}, [500, 800]),
-        ({"maintenance": [{"days": ["tue"], "at": "19:00", "duration": "30m", "zone": "Europe/Oslo"}]}, [500, 800, 1100]),
+        (
+            {"maintenance": [{"days": ["tue"], "at": "19:00", "duration": "30m", "zone": "Europe/Oslo"}]},
+            [500, 800, 1100],
+        ),
     ],
 )
 def test_rules_choose_which_incidents_alert(rule, rows):
@@ -67,7 +72,11 @@ def test_a_closed_gate_suspends_alerts_and_learning():
     [
         ("flow", (12.13, 41.5, 38.9, 44.2), "pump{site=a} flow is 12.1, expected 39 to 44"),
         ("value", (0.9, 0.2, 0.171, 0.232), "pump{site=a} is 0.9, expected 0.17 to 0.23"),
-        ("value", (1e12 + 20, 1e12, 1e12 - 3, 1e12 + 3), "pump{site=a} is 1000000000020, expected 999999999997 to 1000000000003"),
+        (
+            "value",
+            (1e12 + 20, 1e12, 1e12 - 3, 1e12 + 3),
+            "pump{site=a} is 1000000000020, expected 999999999997 to 1000000000003",
+        ),
         ("value", (2.5e-8, 1e-9, 0.7e-9, 1.3e-9), "pump{site=a} is 2.5e-08, expected 7e-10 to 1.3e-09"),
         ("value", (1e300, 0, -0.2, 3.1), "pump{site=a} is 1e+300, expected 0 to 3"),
         ("value", (5, 5, 3, 7), "pump{site=a} is 5, within 3 to 7, but does not move as it usually does"),

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import numpy as np
@@ -60,8 +61,17 @@ def test_a_repeat_is_dropped_and_a_conflict_or_late_sample_is_rejected():
     result = log.read()
     assert scored_minutes(result) == [*range(40), 41]
     assert (result.column("value") == 1).all()
-    assert [(r.cause, r.topic, r.offset) for r in result.rejections] == [("conflict", "in", 3), ("conflict", "in", 4), ("late", "in", 5)]
-    assert json.loads(result.rejections[2].original) == {"name": "metric", "labels": {}, "timestamp": at(40)[1], "values": {"value": 4}}
+    assert [(r.cause, r.topic, r.offset) for r in result.rejections] == [
+        ("conflict", "in", 3),
+        ("conflict", "in", 4),
+        ("late", "in", 5),
+    ]
+    assert json.loads(result.rejections[2].original) == {
+        "name": "metric",
+        "labels": {},
+        "timestamp": at(40)[1],
+        "values": {"value": 4},
+    }
 
 
 @pytest.mark.parametrize("ahead_minutes", [60, 3000, 72 * 525_600])
@@ -144,7 +154,7 @@ def test_a_messy_backlog_scores_as_the_clean_stream_wherever_it_is_cut_and_resto
 
     outputs, engine = [], log.engine()
     edges = [0, *sorted(int(cut * len(log.records)) for cut in cuts), len(log.records)]
-    for start, end in zip(edges, edges[1:], strict=False):
+    for start, end in itertools.pairwise(edges):
         outputs.append(engine.process(log.records[start:end]))
         snapshot, engine = engine.snapshot(), log.engine()
         engine.restore(snapshot)

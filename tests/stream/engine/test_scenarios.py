@@ -125,7 +125,9 @@ def test_a_lasting_shift_is_one_alert_that_ends_as_the_new_normal(seed, shift, h
     values[start + 400] += 20
     result = score(values)
     assert near(result.fired_rows, start, 3 * DAY) == [start, start + 400]
-    ended = next(alert for alert in result.alerts if alert.ended_at and alert.started_at == START_MS + start * MINUTE_MS)
+    ended = next(
+        alert for alert in result.alerts if alert.ended_at and alert.started_at == START_MS + start * MINUTE_MS
+    )
     assert ended.end_reason == "new_normal"
     assert NEW_NORMAL_SAMPLES <= (ended.ended_at - ended.started_at) / MINUTE_MS <= NEW_NORMAL_SAMPLES + 30
 

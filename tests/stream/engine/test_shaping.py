@@ -36,7 +36,9 @@ def test_a_rule_can_say_that_a_total_is_no_counter():
 def test_a_reset_is_quiet_and_a_burst_alerts():
     steps = np.random.default_rng(0).poisson(600, 1500)
     steps[1200] *= 3
-    assert score(series(np.concatenate([steps[:700].cumsum(), steps[700:].cumsum()]), "hits_total")).fired_rows == [1200]
+    assert score(series(np.concatenate([steps[:700].cumsum(), steps[700:].cumsum()]), "hits_total")).fired_rows == [
+        1200
+    ]
 
 
 def test_a_cumulative_histogram_becomes_its_rate_and_mean():
@@ -72,5 +74,7 @@ def test_series_spread_evenly_and_slow_ones_keep_to_themselves(count):
     spread = np.bincount(Shaper(Settings().rules()).partitions(samples, count))
     assert len(spread) == count
     assert spread.min() > 0.8 * spread.mean()
-    fast, slow = np.split(Shaper(Settings(rule=[{"name": "slow", "detector": "curriculum"}]).rules()).partitions(samples, count), 2)
+    fast, slow = np.split(
+        Shaper(Settings(rule=[{"name": "slow", "detector": "curriculum"}]).rules()).partitions(samples, count), 2
+    )
     assert sorted([*set(fast), *set(slow)]) == list(range(count))

@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCE := detectors stream trainer tocsin
+
+.PHONY: install demo test lint bench requirements java
+
+install: .venv/fresh
+
+demo: java install
+	$(BIN)/tocsin demo $(ARGS)
+
+test: java install
+	$(BIN)/pytest $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: java install
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -c requirements.txt -e ".[bench]"
+	$(BIN)/python -m benchmarks.pipeline $(ARGS)
+
+requirements: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --all-extras \
+		pyproject.toml -o requirements.txt
+
+java:
+	@command -v "$${JAVA_HOME:+$$JAVA_HOME/bin/}java" >/dev/null || \
+		{ echo "Kafka needs Java 17 or later: install it, for example with 'apt install default-jre-headless'."; exit 1; }
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || \
+		{ echo "tocsin needs Python 3.11 or later with venv: install it, for example with 'apt install python3-venv'."; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+.venv/installed: pyproject.toml requirements.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -c requirements.txt -e ".[dev]"
+	@touch $@
+
+# Numba's cache does not notice a change to a function that another file calls.
+.venv/fresh: .venv/installed $(shell grep -rl --include='*.py' njit $(SOURCE))
+	@find $(SOURCE) -name '*.nb[ic]' -delete
+	@touch $@
