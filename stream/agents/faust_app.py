@@ -19,6 +19,7 @@ from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from faust.types.tuples import ConsumerMessage
+from mode.threads import WorkerThread
 
 from detectors.errors import TocsinError
 from stream.kafka import clients
@@ -56,7 +57,20 @@ class _Undecoded(faust.Schema):
         return message.value
 
 
+class _Thread(WorkerThread):
+    """One that waits for a broker that is down must not keep the process from ending."""
+
+    def start(self) -> None:
+        self.daemon = True
+        super().start()
+
+    def stop(self) -> None:
+        self.join(1)
+
+
 class _ConsumerThread(driver.AIOKafkaConsumerThread):
+    Worker = _Thread
+
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         settings = transport.app.settings
         session_ms = milliseconds(settings.session_timeout)
@@ -95,10 +109,8 @@ class _Consumer(driver.Consumer):
         await app.guarded(app.member.assigned({TopicPartition(*place) for place in assigned}, generation_id))
         app.on_rebalance_end()
 
-    def track_message(self, message: Any) -> None:
-        """Offsets are the member's business."""
-
     def ack(self, message: Any) -> bool:
+        """Offsets are the member's business."""
         return True
 
     async def commit(self, *_: Any, **__: Any) -> bool:
@@ -141,17 +153,19 @@ class App(faust.App):
 
     async def _serve(self, stream: Any, handle: Callable[[Any], Awaitable[None]]) -> None:
         async for delivery in stream:
-            await self.guarded(handle(delivery.fetch))
+            if not await self.guarded(handle(delivery.fetch)):
+                await asyncio.Future()  # until the app is stopped
             if not delivery.handled.done():
                 delivery.handled.set_result(None)
 
-    async def guarded(self, work: Awaitable[None]) -> None:
-        """Faust would log an exception and go on with the next event."""
+    async def guarded(self, work: Awaitable[None]) -> bool:
+        """Whether it went well. Faust would log an exception and go on with the next event."""
         try:
             await work
         except Exception as error:
             self.member.fail(error)
-            await asyncio.Future()
+            return False
+        return True
 
     def _new_transport(self) -> _Transport:
         return _Transport(self.conf.broker_consumer, self, loop=self.loop)

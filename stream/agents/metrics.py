@@ -28,9 +28,7 @@ class Metrics:
         self.written = counter("written_bytes", "Bytes that Kafka has acknowledged.", "topic")
         self.skipped = counter("expired_records", "Records that Kafka deleted before they were read.", "topic")
         self.checkpoints = counter("checkpoints", "Checkpoints written.")
-        self.checkpoint_seconds = counter(
-            "checkpoint_seconds", "Time for which partitions stood still for checkpoints."
-        )
+        self.checkpoint_cpu = counter("checkpoint_cpu_seconds", "CPU time spent packing checkpoints.")
         self.checkpoints_lost = counter("checkpoints_lost", "Recoveries that found their checkpoint gone or damaged.")
         self.workers_replaced = counter("workers_replaced", "Workers that died or froze.")
         self.latency = histogram("latency_seconds", "From routing a batch to Kafka acknowledging its scores.", _SECONDS)

@@ -177,6 +177,7 @@ class Partition:
         if self.pointer and self.census.series:
             self._series_bytes = self.pointer.state_bytes // self.census.series
         self._inbox, self._jump, self.cursor = [], None, Cursor(self.place, self.offset, self.offset, has_room=False)
+        self._arrived.clear()
         self._update_room()
 
     async def _follow(self) -> None:
@@ -275,9 +276,9 @@ class Partition:
     async def _begin_checkpoint(self) -> None:
         """Scoring stands still while the state is packed, and goes on while it is sent."""
         assert self._scoring is not None
-        began = time.monotonic()
+        began = await self._in_thread(time.thread_time)
         chunks, state_bytes = await self._in_thread(self._scoring.checkpoint)
-        self._shared.metrics.checkpoint_seconds.inc(time.monotonic() - began)
+        self._shared.metrics.checkpoint_cpu.inc(await self._in_thread(time.thread_time) - began)
         self._saved_at, self._unsaved_values, self._must_save = time.monotonic(), 0, False
         self._series_bytes = state_bytes // max(1, self.census.series)
         self._saving = self._tasks.create_task(self._save(chunks, self.offset, state_bytes))

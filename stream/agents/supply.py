@@ -11,7 +11,7 @@ from detectors.errors import TocsinError
 from detectors.model import Model, ModelError
 from stream.kafka.wire import Troubles
 from stream.settings import Settings
-from stream.store import ModelStore
+from stream.store import ModelStore, check_detector
 from stream.workers.pool import Pool
 
 RETRY_REFUSED_S = 60
@@ -76,9 +76,8 @@ class Supply:
         if name in self.refused and time.monotonic() < self.refused[name][1] + RETRY_REFUSED_S:
             return False
         try:
-            detector = self._load(name).manifest.detector
-            if self._groups.get(group, detector) != detector:
-                raise ModelError(f"model {name} is for {detector}, but the group {group} uses {self._groups[group]}")
+            model = self._load(name)
+            check_detector(model, group, self._groups.get(group, model.manifest.detector))
         except ModelError as error:
             self._refuse(name, str(error))
             return False

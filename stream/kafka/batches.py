@@ -30,6 +30,8 @@ _BATCH = np.dtype(
     [(name, np.int64) for name in ("start", "end", "magic", "flags", "base", "next", "first_ms", "last_ms")]
     + [("producer", np.int64), ("count", np.int64)]
 )
+# Without reference counting, whose atomic operations would cost more than these functions' work.
+_helper = njit(cache=True, _nrt=False, forceinline=True)  # type: ignore[call-overload]
 
 
 class Records(NamedTuple):
@@ -133,9 +135,9 @@ def pack(
     buffer, spans = _write_batches(key_bytes, key_ends, *_joined(values), partitions, time_ms)
     batches = []
     for partition, start, end in spans:
-        body = buffer[start + _CRC_END : end].tobytes()
-        head = buffer[start : start + _CRC_AT].tobytes() + calc_crc32c(body).to_bytes(4)
-        batches.append((first + partition, head + body))
+        batch = buffer.data[start:end]
+        batch[_CRC_AT:_CRC_END] = calc_crc32c(batch[_CRC_END:]).to_bytes(4)
+        batches.append((first + partition, bytes(batch)))
     return batches
 
 
@@ -145,7 +147,7 @@ def _joined(pieces: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
     return np.frombuffer(b"".join(pieces), np.uint8), ends
 
 
-@njit(cache=True, inline="always")
+@_helper
 def _get(buffer: np.ndarray, at: int, width: int) -> int:
     """A signed big-endian integer."""
     number = np.int64(np.int8(buffer[at]))
@@ -154,14 +156,14 @@ def _get(buffer: np.ndarray, at: int, width: int) -> int:
     return int(number)
 
 
-@njit(cache=True, inline="always")
+@_helper
 def _put(buffer: np.ndarray, at: int, width: int, number: int) -> int:
     for index in range(width):
         buffer[at + index] = (number >> (8 * (width - 1 - index))) & 0xFF
     return at + width
 
 
-@njit(cache=True)
+@_helper
 def _get_varint(buffer: np.ndarray, at: int, end: int) -> tuple[int, int]:
     """The number and the next position, which is past `end` if the number is cut off."""
     number, shift = 0, 0
@@ -175,7 +177,7 @@ def _get_varint(buffer: np.ndarray, at: int, end: int) -> tuple[int, int]:
     return 0, end + 1
 
 
-@njit(cache=True)
+@_helper
 def _put_varint(buffer: np.ndarray, at: int, number: int) -> int:
     number = (number << 1) ^ (number >> 63)
     while number >= 0x80:
@@ -186,12 +188,12 @@ def _put_varint(buffer: np.ndarray, at: int, number: int) -> int:
     return at + 1
 
 
-@njit(cache=True, inline="always")
+@_helper
 def _varint_bytes(number: int) -> int:
     return 1 + (number >= 1 << 6) + (number >= 1 << 13) + (number >= 1 << 20) + (number >= 1 << 27)
 
 
-@njit(cache=True)
+@_helper
 def _copy(target: np.ndarray, at: int, source: np.ndarray, start: int, length: int) -> int:
     # A loop over two slices from zero compiles to a block copy; slice assignment does not.
     into, out_of = target[at : at + length], source[start : start + length]
@@ -260,8 +262,9 @@ def _read_records(
     return packed[:filled], offsets[:count], times_ms[:count], damaged
 
 
-@njit(cache=True)
-def _murmur2(key: np.ndarray) -> int:
+@_helper
+def _murmur2(keys: np.ndarray, start: int, end: int) -> int:
+    key = keys[start:end]
     mix, mask = 0x5BD1E995, 0xFFFFFFFF
     whole = len(key) & ~3
     state = 0x9747B28C ^ len(key)
@@ -285,7 +288,7 @@ def _write_batches(
     partition = np.zeros(total, np.int64)
     if keyed and partitions > 1:
         for record in range(total):
-            partition[record] = _murmur2(keys[key_ends[record] : key_ends[record + 1]]) % partitions
+            partition[record] = _murmur2(keys, key_ends[record], key_ends[record + 1]) % partitions
     order, starts = np.empty(total, np.int64), np.zeros(partitions + 1, np.int64)
     for record in range(total):
         starts[partition[record] + 1] += 1

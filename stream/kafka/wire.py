@@ -4,13 +4,16 @@ import asyncio
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
+import aiokafka.client
 import structlog
 from aiokafka import errors
 from aiokafka.client import AIOKafkaClient
 from aiokafka.protocol.admin import DeleteRecordsRequest
 from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.structs import TopicPartition
@@ -29,6 +32,9 @@ FETCH_BYTES = 8 << 20
 EARLIEST = -2
 _READ_COMMITTED = 1
 _ALL_REPLICAS = -1
+
+# aiokafka has no setting for this. Asking where a topic is would bring it back after its owner has deleted it.
+aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
 
 log = structlog.get_logger()
 Batch = tuple[TopicPartition, bytes]

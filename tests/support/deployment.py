@@ -11,8 +11,9 @@ import urllib.error
 import urllib.request
 import uuid
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import closing, suppress
 
+import kafka
 import psutil
 from aiokafka.structs import TopicPartition
 from kafka.admin import ConfigResource
@@ -201,6 +202,11 @@ class Deployment:
         resource = ConfigResource("topic", topic, {key.replace("_", "."): str(value) for key, value in configs.items()})
         with clients.admin(self.settings) as admin:
             admin.alter_configs([resource])
+
+    def end_offsets(self, topic):
+        with closing(clients.consumer(self.settings)) as consumer:
+            places = [kafka.TopicPartition(topic, partition) for partition in range(self.wire.partition_count(topic))]
+            return {place.partition: offset for place, offset in consumer.end_offsets(places).items()}
 
     def committed(self, topic):
         """The group's offset and metadata for each partition that has them."""

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tests.support.deployment import Deployment
+from tests.support.deployment import Deployment, wait_for
 from tests.support.faults import CONFIG, FAULTS, Chaos
 from tocsin.broker import Broker
 
@@ -14,3 +14,9 @@ def test_after_every_kind_of_fault_the_output_is_that_of_an_unbroken_replay(tmp_
         for fault in FAULTS:
             chaos.inflict(fault)
         chaos.verify()
+
+        broker.stop()
+        [instance] = chaos.running
+        wait_for(lambda: "unreachable" in instance.log.rpartition("again")[2], "the outage in the log")
+        assert instance.stop() == 0
+        assert "Traceback" not in instance.log

@@ -1,6 +1,7 @@
 """What faust_app.py assumes of Faust and aiokafka, against a real broker."""
 
 import asyncio
+import weakref
 from contextlib import asynccontextmanager
 
 import pytest
@@ -48,7 +49,7 @@ async def joined(deployment):
 @pytest.fixture
 def deployment(bootstrap, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with Deployment(bootstrap, tmp_path, "partitions = 2") as deployment:
+    with Deployment(bootstrap, tmp_path, 'partitions = 2\nsession_timeout = "4s"') as deployment:
         deployment.source = TopicPartition(deployment.input_topic, 1)
         yield deployment
 
@@ -67,7 +68,13 @@ def test_each_fetch_reaches_its_agent_whole_and_faust_itself_neither_fetches_nor
             await app.keep_membership()
             assert member.calls == [("route", fetch)] * 3 + [("score", fetch)]
             assert app.consumer._thread._consumer._fetcher._fetch_task.done()
-            assert not app.consumer.unacked
+
+            kept = weakref.ref(large := Member())
+            for one in (large, "later", "latest"):
+                await app.deliver(deployment.source, one)
+            del large
+            member.calls.clear()
+            assert kept() is None
 
     deployment.run(scenario())
     assert deployment.committed(deployment.input_topic) == {}

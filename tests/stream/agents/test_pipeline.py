@@ -123,6 +123,9 @@ def test_a_topic_that_comes_to_match_a_pattern_is_read_in_its_format_also_when_i
 
     with clients.admin(deployment.settings) as admin:
         admin.delete_topics([topic])
+    wait_for(lambda: topic not in deployment.run(deployment.wire.all_topics()), "the deletion")
+    deployment.run(deployment.wire.watch([topic]))
+    assert topic not in deployment.run(deployment.wire.all_topics())
     ensure_topics(deployment.settings, {topic: {}})
     deployment.send(lines[10:], topic=topic, partition=0)
     assert len(deployment.events("scores", 12, name="cpu")) == 12

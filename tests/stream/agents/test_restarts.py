@@ -6,7 +6,7 @@ from aiokafka.structs import TopicPartition
 
 from stream.kafka import clients
 from tests.support.deployment import LIMIT_S, Deployment, is_gone, wait_for
-from tests.support.oracle import assert_as_replayed, message, replayed
+from tests.support.oracle import assert_as_replayed, assert_same, message, replayed, sample_of
 
 
 def test_a_messy_backlog_read_by_two_instances_scores_as_the_clean_stream_does(bootstrap, tmp_path):
@@ -58,12 +58,16 @@ def test_clean_stops_leave_nothing_behind_and_later_starts_cope_with_what_has_ch
         deployment.run(deployment.wire.delete_before(TopicPartition(deployment.topics.checkpoints, 0), -1, "test"))
         third = deployment.start(TOCSIN_PUBLISH_SCORES="anomalous").wait_until_ready()
         assert third.metric("tocsin_checkpoints_lost_total") == 1
-        assert (third.metric("tocsin_series"), third.metric("tocsin_series_warming_up")) == (4, 0)
+        assert third.metric("tocsin_series") == 4
         deployment.send(messages[1600:])
-        wait_for(lambda: third.metric("tocsin_samples_scored_total") == 800, "the rest")
-        anomalous, _ = replayed(messages[620:], deployment.settings)
-        expected = [one for one in anomalous if one["timestamp"] >= messages[1600]["timestamp"] and one["score"] >= 1]
-        assert 0 < len(expected) == len(deployment.events("scores")) - 1600
+        rest = {sample_of(one) for one in messages[1600:]}
+        expected = [one for one in replayed(messages[620:], deployment.settings)[0] if one["score"] >= 1]
+        expected = [one for one in expected if sample_of(one) in rest]
+        assert expected
+        published = deployment.until(
+            "scores", lambda one: sample_of(one) in rest, sample_of, set(map(sample_of, expected))
+        )
+        assert_same(published, expected, sample_of)
 
         with clients.admin(deployment.settings) as admin:
             admin.create_partitions({deployment.topics.samples: 2})

@@ -1,0 +1,168 @@
+"""Overload, a flood of series, a soak, and what checkpoints and a takeover cost.
+
+python -m benchmarks.endurance overload|flood|soak|scale|takeover|idle [--minutes N] [--series N]
+"""
+
+import re
+import signal
+import statistics
+import time
+
+import numpy as np
+
+from benchmarks.rig import LIMIT_S, Load, deployments, parser_with_broker, running
+from tests.support.deployment import wait_for
+
+PATIENT = 'session_timeout = "2m"\n'
+WARM_UP_STEPS = 120
+
+
+def warmed_up(deployment, system, series):
+    load = Load(deployment, series)
+    load.send(WARM_UP_STEPS * series)
+    system.finish(load)
+    assert system.metric("tocsin_series_warming_up") == 0
+    return load
+
+
+def watch(system, load, rate, minutes, period_s):
+    """Send at this rate, and print the system's size now and then."""
+    began, first, rows = time.monotonic(), load.samples, []
+    while (elapsed := time.monotonic() - began) < minutes * 60 - 1:
+        load.send_paced(rate, min(period_s, minutes * 60 - elapsed), 0.25)
+        behind = load.samples - system.metric("tocsin_samples_scored_total")
+        rows.append((time.monotonic() - began, system.megabytes(), system.descriptors(), behind))
+        print("  {:5.0f} s {:7.0f} MB {:4} descriptors {:12,.0f} samples behind".format(*rows[-1]), flush=True)
+    return (load.samples - first) / (time.monotonic() - began), np.array(rows)
+
+
+def overload(new_deployment, arguments):
+    """Messages of 100 samples, so that this script can write faster than tocsin reads."""
+    with new_deployment() as deployment, running(deployment) as system:
+        load = warmed_up(deployment, system, arguments.series or 1000)
+        load.per_message, scored = 100, system.metric("tocsin_samples_scored_total")
+        began = time.monotonic()
+        offered, rows = watch(system, load, 1e9, arguments.minutes or 5, 30)
+        taken = (system.metric("tocsin_samples_scored_total") - scored) / (time.monotonic() - began)
+        print(f"offered {offered:,.0f} samples/s, scored {taken:,.0f}: {offered / taken:.1f} times its capacity")
+        rejected = system.metric("tocsin_rejected_total")
+        print(f"memory {rows[:, 1].min():.0f} to {rows[:, 1].max():.0f} MB, {rejected:.0f} samples rejected")
+
+
+def flood(new_deployment, arguments):
+    with new_deployment() as deployment, running(deployment) as system:
+        known, count = warmed_up(deployment, system, 1000), arguments.series or 1_000_000
+        one_off = Load(deployment, count, name="request")
+        print(f"before: {system.megabytes():.0f} MB")
+        for _ in range(10):
+            one_off.send(count // 10)
+            known.send(1000)
+            wait_for(
+                lambda: (
+                    system.metric("tocsin_samples_scored_total") + system.metric("tocsin_rejected_total")
+                    >= known.samples + one_off.samples
+                ),
+                "every sample to be scored or rejected",
+                LIMIT_S,
+            )
+            series, turned_away = system.metric("tocsin_series"), system.metric("tocsin_rejected_total", cause="limit")
+            assert series - 1000 + turned_away == one_off.samples, "a known series lost a sample"
+            print(f"  {series:9,.0f} series, {turned_away:9,.0f} turned away, {system.megabytes():6.0f} MB", flush=True)
+
+
+def soak(new_deployment, arguments):
+    with new_deployment() as deployment, running(deployment) as system:
+        load = warmed_up(deployment, system, arguments.series or 1000)
+        # A day and a bit, so that the series' own histories are full and any growth is a leak.
+        load.send(1500 * load.series)
+        system.finish(load)
+        _, rows = watch(system, load, 2000, arguments.minutes or 30, 60)
+        system.finish(load)
+        half = rows[len(rows) // 2 :]
+        print(f"memory {rows[:, 1].min():.0f} to {rows[:, 1].max():.0f} MB", end=", ")
+        print(f"{np.polyfit(half[:, 0], half[:, 1], 1)[0] * 3600:+.1f} MB an hour over the second half")
+        print(f"{rows[:, 2].min():.0f} to {rows[:, 2].max():.0f} descriptors", end=", ")
+        print(f"{system.metric('tocsin_checkpoints_total'):.0f} checkpoints, all {load.samples:,} samples scored")
+
+
+def scale(new_deployment, arguments):
+    """The rate with many series beside that with 1,000, and the share of checkpoints in it."""
+    rates = []
+    for series in (1000, arguments.series or 100_000):
+        with new_deployment(PATIENT) as deployment, running(deployment) as system:
+            empty_mb = system.megabytes()
+            load = warmed_up(deployment, system, series)
+
+            def totals():
+                written = [system.metric("tocsin_written_bytes_total", topic=topic) for topic in deployment.topics[1:3]]
+                counts = [system.metric(f"tocsin_{name}_total") for name in ("checkpoints", "checkpoint_cpu_seconds")]
+                return np.array([*written, *counts, system.cpu_seconds()])
+
+            before, rounds = totals(), []
+            while len(rounds) < 3 or (series > 1000 and (totals() - before)[2] < deployment.settings.partitions):
+                rounds.append(system.rate(load, 2_000_000))
+            saved, scores, count, saving_s, cpu_s = totals() - before
+            rates.append(statistics.harmonic_mean(rounds))
+            print(f"{series:,} series: {rates[-1]:,.0f} samples per CPU-second over {2 * len(rounds)} million samples")
+            print(f"  {system.megabytes():,.0f} MB, {empty_mb:,.0f} MB without series; {count:.0f} checkpoints", end="")
+            print(f" took {saving_s / cpu_s:.1%} of the CPU", end="")
+            print(f" and wrote {saved / 1e6:,.0f} MB; scores wrote {scores / 1e6:,.0f} MB")
+    print(f"ratio {rates[1] / rates[0]:.0%}")
+
+
+def takeover(new_deployment, arguments):
+    """Kill one of two instances just before its checkpoints are due, which is the worst moment."""
+    with new_deployment('checkpoint_every = "0s"') as deployment, running(deployment) as survivor:
+        victim = deployment.start().wait_until_ready()
+        series = arguments.series or 10_000
+        load = Load(deployment, series)
+
+        def scored():
+            return sum(one.metric("tocsin_samples_scored_total") for one in (survivor, victim))
+
+        def advance(steps):
+            load.send(steps * series)
+            wait_for(lambda: scored() >= load.samples, "the scores", LIMIT_S)
+
+        for _ in range(2):
+            saved, steps = victim.metric("tocsin_checkpoints_total"), 0
+            while victim.metric("tocsin_checkpoints_total") < saved + 2:
+                advance(10)
+                steps += 10
+        advance(steps - 20)
+        saved = victim.metric("tocsin_checkpoints_total") - saved - 2
+        began = time.monotonic()
+        victim.stop(signal.SIGKILL)
+        wait_for(lambda: survivor.metric("tocsin_series") == series and survivor.metric("tocsin_ready"), "it", LIMIT_S)
+        took = re.findall(r"took over.*seconds=([\d.]+)", survivor.instance.log)[-2:]
+        print(f"{series:,} series, {steps - 20} samples each since the checkpoints ({saved:.0f} newer ones)")
+        print(
+            f"ready {time.monotonic() - began:.1f} s after kill -9; loading and replay took {max(map(float, took))} s"
+        )
+
+
+def idle(new_deployment, arguments):
+    with new_deployment() as deployment:
+        began = time.monotonic()
+        with running(deployment) as system:
+            print(f"ready after {time.monotonic() - began:.1f} s and {system.cpu_seconds():.1f} CPU-seconds")
+            warmed_up(deployment, system, arguments.series or 1000)
+            before = system.cpu_seconds()
+            time.sleep(30)
+            sizes = " + ".join(f"{process.memory_info().rss / 1e6:.0f}" for process in system.processes())
+            print(f"idle: {(system.cpu_seconds() - before) / 30:.1%} of a core, {sizes} MB")
+
+
+def main() -> None:
+    runs = {run.__name__: run for run in (overload, flood, soak, scale, takeover, idle)}
+    parser = parser_with_broker(__doc__)
+    parser.add_argument("run", choices=runs)
+    parser.add_argument("--minutes", type=float)
+    parser.add_argument("--series", type=int)
+    arguments = parser.parse_args()
+    with deployments(arguments.bootstrap) as new_deployment:
+        runs[arguments.run](new_deployment, arguments)
+
+
+if __name__ == "__main__":
+    main()

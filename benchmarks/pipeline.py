@@ -1,0 +1,88 @@
+"""tocsin beside Quix Streams with River's HalfSpaceTrees and with krcf, on one broker in one run.
+
+python -m benchmarks.pipeline [--only throughput|batched|latency ...]
+
+Needs `pip install -e ".[dev,bench]"`. CPU time is that of all of a system's processes, and not the broker's.
+"""
+
+import statistics
+
+import numpy as np
+from aiokafka.structs import TopicPartition
+
+from benchmarks.rig import INTERVAL_S, START_S, Load, deployments, parser_with_broker, running
+from stream.encode import decode_event
+
+SERIES = 1000
+WARM_UP_STEPS = 300  # past the first window of both peers
+ROUNDS = 3
+ROUND_SAMPLES = {"tocsin": 1_000_000, "river": 50_000, "krcf": 50_000}
+NAMES = {"tocsin": "tocsin", "river": "Quix Streams + River", "krcf": "Quix Streams + krcf"}
+LATENCY_S = 15
+# Writing a backlog takes a while, and a frozen system must not lose its partitions meanwhile.
+CONFIG = 'session_timeout = "2m"\n'
+
+
+def latency_ms(deployment, system, load, rate):
+    """From just before a sample is sent until the broker has appended its score: p50, p99, and the share of a core."""
+    topic, wire = deployment.topics.scores, deployment.wire
+    deployment.set_topic_config(topic, message_timestamp_type="LogAppendTime")
+    starts, before = deployment.end_offsets(topic), system.cpu_seconds()
+    first_samples, sent_ms = load.send_paced(rate, LATENCY_S)
+    busy = (system.cpu_seconds() - before) / LATENCY_S
+    system.finish(load)
+    waits = []
+    for partition, end in deployment.end_offsets(topic).items():
+        place, offset = TopicPartition(topic, partition), starts[partition]
+        while offset < end:
+            [fetched] = deployment.run(wire.fetch(wire.leader(place), {place: offset}, 0, "test"))
+            offset = fetched.records.next_offset
+            for value, appended_ms in zip(fetched.records.values[::7], fetched.records.times_ms[::7], strict=True):
+                score = decode_event(value)
+                seconds = score["timestamp"] // (1000 if "model" in score else 1)
+                sample = (seconds - START_S) // INTERVAL_S * SERIES + int(score["labels"]["host"][5:])
+                waits.append(appended_ms - sent_ms[np.searchsorted(first_samples, sample, "right") - 1])
+    return *np.percentile(waits, [50, 99]), busy
+
+
+def compare(new_deployment, title, config, per_message, with_latency):
+    rates = {}
+    print(f"\n{title}")
+    for kind in ("river", "krcf", "tocsin"):
+        with new_deployment(CONFIG + config) as deployment, running(deployment, kind) as system:
+            load = Load(deployment, SERIES, keyed=kind != "tocsin", per_message=per_message)
+            load.send(WARM_UP_STEPS * SERIES)
+            system.finish(load)
+            rounds = [system.rate(load, ROUND_SAMPLES[kind]) for _ in range(ROUNDS)]
+            rates[kind] = statistics.median(rounds)
+            spread = f"{min(rounds):,.0f} to {max(rounds):,.0f}"
+            print(
+                f"  {NAMES[kind]:22} {rates[kind]:9,.0f} samples per CPU-second ({spread}), {system.megabytes():.0f} MB"
+            )
+            if with_latency:
+                shares = {"half its own rate": rates[kind] / 2}
+                if kind == "tocsin":
+                    shares = {"half the better peer's rate": max(rates["river"], rates["krcf"]) / 2}
+                    shares |= {f"{share:.0%} of its own rate": share * rates[kind] for share in (0.1, 0.5, 0.8)}
+                for label, rate in shares.items():
+                    p50, p99, busy = latency_ms(deployment, system, load, rate)
+                    print(f"    at {label} ({rate:,.0f}/s): p50 {p50:.0f} ms, p99 {p99:.0f} ms, {busy:.0%} of a core")
+    print(f"  tocsin handles {rates['tocsin'] / max(rates['river'], rates['krcf']):.1f} times the better peer's rate")
+
+
+def main() -> None:
+    parser = parser_with_broker(__doc__)
+    parser.add_argument("--only", nargs="+", choices=["throughput", "batched", "latency"])
+    arguments = parser.parse_args()
+    parts = set(arguments.only or ["throughput", "batched", "latency"])
+    with deployments(arguments.bootstrap) as new_deployment:
+        if parts - {"batched"}:
+            title = "One sample per message in, one score per message out"
+            compare(new_deployment, title, "", 1, "latency" in parts)
+        if "batched" in parts:
+            title = "100 samples per message in, only anomalous scores out"
+            compare(new_deployment, title, 'publish_scores = "anomalous"', 100, False)
+
+
+if __name__ == "__main__":
+    main()
