@@ -7,7 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, FilePath, SecretStr, ValidationError, field_validator
+from pydantic import Field, FilePath, HttpUrl, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from detectors.errors import TocsinError
@@ -62,6 +62,17 @@ class Settings(BaseSettings):
     refresh_every: Duration = timedelta(days=1)
     refresh_history: Duration = timedelta(days=7)
     refresh_samples: int = Field(2_000_000, ge=1000)
+
+    # The web page
+    ui_host: str = "127.0.0.1"
+    ui_port: int = Field(8090, ge=0, le=65535)
+    ui_url: HttpUrl | None = None  # where people reach it
+
+    # Delivery. A URL may hold a secret.
+    alertmanager_url: SecretStr | None = None  # or several, with commas between them
+    webhook_url: SecretStr | None = None
+    webhook_wait: Duration = Field(timedelta(seconds=5), le=timedelta(minutes=5))
+    notify_max_age: Duration = Field(timedelta(minutes=15), ge=timedelta(minutes=1))
 
     # Scoring
     detector: str = DEFAULT_DETECTOR
