@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from detectors.cs_lstm.trackers import FLOOR, LARGEST
+from detectors.cs_lstm.trackers import FLOOR, LARGEST, WOBBLE
 
 FRESH_STEPS, WARM_UP_STEPS, SHAPE_STEPS = 8, 52, 128
 # Student's scale, as the network gives it, to a standard deviation.
@@ -13,7 +13,8 @@ SPREAD_TO_DEVIATION = 1.15
 CONTEXT_WEIGHT, SEASONAL_WEIGHT, SETTLED_WEIGHT, SHAPE_WEIGHT = 1.3, 0.4, 0.8, 0.3
 # Surprise lingers, so that many mild deviations add up.
 LINGER_WEIGHT, LINGER_GAIN = 0.5, 0.03
-DRIFT_WEIGHT, DRIFT_GAIN, DRIFT_ROUND = 2.5, 0.1, 720
+# Drift alone is enough to alert on a quiet channel, and ranks below a sharp incident on any other.
+DRIFT_EVIDENCE, DRIFT_GAIN, DRIFT_ROUND = 5.0, 0.1, 720
 SHOWN_DEVIATIONS = 3.5
 
 STATE = np.dtype(
@@ -21,6 +22,7 @@ STATE = np.dtype(
         ("spread", "f8", 2),
         ("mismatch", "f8"),
         ("drift", "f8"),
+        ("drift_steps", "i8"),
         ("drift_lately", "f8"),
         ("drift_before", "f8"),
         ("lingering", "f8"),
@@ -39,16 +41,17 @@ def _follow(usual: float, value: float, age: int) -> float:
 
 
 @njit(cache=True, inline="always")
-def _drift_surprise(state: Any, z: float, age: int) -> float:
+def _drift_surprise(state: Any, z: float) -> float:
     """For a deviation from the settled view that keeps its sign. Most channels wander; this speaks for those that do
     not."""
     state.drift += DRIFT_GAIN * (min(max(z, -8.0), 8.0) - state.drift)
     if abs(z) < 1:
         state.drift *= 0.8
     state.drift_lately = max(state.drift_lately, abs(state.drift))
-    if age % DRIFT_ROUND == 0:
-        state.drift_before, state.drift_lately = max(state.drift_lately, 0.8 * state.drift_before, 0.8), 0.0
-    return min(max(abs(state.drift) / state.drift_before - 3, 0.0), 1.0) if age > DRIFT_ROUND else 0.0
+    state.drift_steps += 1
+    if state.drift_steps % DRIFT_ROUND == 0:
+        state.drift_before, state.drift_lately = max(state.drift_lately, 0.95 * state.drift_before, 0.8), 0.0
+    return min(max(abs(state.drift) / state.drift_before - 3, 0.0), 1.0) if state.drift_before else 0.0
 
 
 @njit(cache=True, nogil=True)
@@ -83,12 +86,13 @@ def weigh(states: np.ndarray, steps: Any, forecast: np.ndarray, sample_of_cell: 
         usual = max(state.mismatch, floor) if age > SHAPE_STEPS else mismatch
         state.mismatch = _follow(usual, mismatch, max(age - SHAPE_STEPS, 1))
         evidence += SHAPE_WEIGHT * _surprise(4 * min(max(mismatch / usual - 1, 0.0), 10.0))
-        evidence += DRIFT_WEIGHT * _drift_surprise(state, (value - expected) / spread, age)
         if age < WARM_UP_STEPS:
             state.lingering = 0.0
             continue
         state.lingering += LINGER_GAIN * (min(evidence, 4.0) - state.lingering)
         evidence += LINGER_WEIGHT * state.lingering
+        if steps.inputs[step, WOBBLE]:  # the day is known
+            evidence = max(evidence, DRIFT_EVIDENCE * _drift_surprise(state, (value - expected) / spread))
 
         out.expected[cell], out.spread[cell], out.blame[cell] = shown, shown_spread, evidence
         if not out.evidence[sample_of_cell[cell]] >= evidence:

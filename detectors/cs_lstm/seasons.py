@@ -14,7 +14,6 @@ WOBBLE_MINUTES = 5
 WEEK_STEP_MINUTES = 30
 WEEK_STEPS = 7 * DAY // WEEK_STEP_MINUTES
 DAY_GAIN = 0.25
-PUNCTUAL_MINUTES = 3
 # The case for a clock change in one direction, built while the shifted day explains every sample.
 SINCE, START_VALUE, MOVED, COUNT, MISSES, SHIFTED_MISSES = range(6)
 
@@ -67,11 +66,10 @@ def usual_wobble(state: Any, minute: int) -> float:
 
 
 @njit(cache=True, inline="always")
-def nearby_step(state: Any, minute: int) -> float:
-    """How far the day is from this minute's value within a few minutes, which is by how much jobs start early or
-    late."""
+def nearby_step(state: Any, minute: int, reach_minutes: int) -> float:
+    """How far the day gets from this minute's value, shortly before or after."""
     here, furthest = state.day[minute % DAY], 0.0
-    for other in range(minute - PUNCTUAL_MINUTES, minute + PUNCTUAL_MINUTES + 1):
+    for other in range(minute - reach_minutes, minute + reach_minutes + 1):
         step = abs(state.day[other % DAY] - here)
         furthest = step if step > furthest else furthest
     return furthest
@@ -106,7 +104,7 @@ def follow_clock_change(state: Any, minute: int, value: float, previous: float, 
             case[SHIFTED_MISSES] += shifted_miss
         # A peak that fails to come also looks late at first. Only a channel that moves can show that it is.
         case[MOVED] = max(case[MOVED], abs(value - case[START_VALUE]))
-        abrupt = case[MISSES] > 12 * usual_error * case[COUNT] and case[COUNT] >= 3
+        abrupt = case[MISSES] > 12 * usual_error * case[COUNT] and case[COUNT] >= 7
         lasted = minute - case[SINCE] >= (55 if abrupt else 100) and (abrupt or (case[COUNT] >= 10 and surprising))
         if lasted and case[MOVED] > 6 * usual_error and case[SHIFTED_MISSES] < 0.3 * case[MISSES]:
             state.clock_shift += shift

@@ -45,7 +45,10 @@ STATE = np.dtype(
         ("reach", "f8"),  # one stride in twenty strays further than this from `slow`
         ("stride_reach", "f8"),
         ("settled_error", "f8"),  # the usual error of the settled view
+        ("job_size", "f8"),  # the day's largest step near this stride
         ("astray", "f8"),  # for about how many samples it has been wrong
+        ("shift", "f8"),  # by how much
+        ("steady", "f8"),  # and for how long by about that much
         ("block_step", "i8"),  # when the seasonal branch last read
         ("usual_error", "f8", FORECASTS),
         ("lately_error", "f8", FORECASTS),
@@ -169,19 +172,23 @@ def _bridge_gap(state: Any, time_ms: int, missed: int, value: float, floor: floa
     by_cycle = errors[CYCLE] < 0.7 * errors[FAST]
     # Whole turns of the cycle beyond what is retained change nothing.
     fills = missed if missed <= RETAINED else RETAINED + (missed - RETAINED) % state.lag[0]
-    for back in range(fills, 0, -1):
+    for back in range(fills, -1, -1):
         today = seasons.usual_today(state, seasons.minute_of(state, time_ms - back * state.interval_ms))
+        expected = state.fast
         if by_cycle:
-            state.fast = cycles.forecast(state)[0]
+            expected = cycles.forecast(state)[1]
         elif errors[TODAY] < errors[SLOW] and not np.isnan(today):
-            state.fast = today + state.today_lead
-        cycles.push(state, state.fast, scale, scratch)
+            expected = today + state.today_lead
+        if back:
+            state.fast = expected
+            cycles.push(state, expected, scale, scratch)
     if missed < 3:
         return
     state.medium += (state.fast - state.medium) * min(missed / 20, 1.0)
     wandering = 3 * np.sqrt(missed) * scale + 3 * errors[SLOW] * min(missed / 100, 3.0) + 3 * errors[MEDIUM]
-    miss = value - state.origin - state.fast
-    _lift(state, _clip(miss - _clip(miss, 2 * scale), wandering), seasons.minute_of(state, time_ms))
+    miss = value - state.origin - expected
+    if abs(miss) > 4 * scale:
+        _lift(state, _clip(miss, wandering), seasons.minute_of(state, time_ms))
 
 
 @njit(cache=True)
@@ -196,6 +203,16 @@ def _settled_view(state: Any, forecasts: np.ndarray, value: float, wobble: float
         if trusted and abs(value - forecasts[other]) < abs(value - view):
             view = forecasts[other]
     return view
+
+
+@njit(cache=True, inline="always")
+def _leeway(state: Any, minute: int, scale: float) -> float:
+    """The spread to add near a step in the day: a job starts a few minutes early or late, and varies in size."""
+    if state.filled == 0 or state.interval_ms > 1.5 * seasons.MINUTE_MS:
+        state.job_size = seasons.nearby_step(state, minute, 40)
+    if state.job_size < 5 * scale:
+        return 0.0
+    return max(seasons.nearby_step(state, minute, 3) - 5 * scale, 0.15 * (state.job_size - 5 * scale)) / 3
 
 
 @njit(cache=True)
@@ -270,6 +287,16 @@ def _learn(state: Any, forecasts: np.ndarray, value: float, minute: int, floor: 
         seasons.learn_day(state, minute, bounded, state.interval_ms, today_error)
     seasons.learn_week(state, minute, kept, state.interval_ms)
     return kept
+
+
+@njit(cache=True, inline="always")
+def _count_astray(state: Any, miss: float, spread: float) -> None:
+    """A shift that still grows or shrinks, like a ramp or a peak that fails to come, is given longer to end."""
+    state.astray = state.astray + 1 if abs(miss) > 4 * spread else max(state.astray - 1, 0.0)
+    state.shift += (miss - state.shift) * max(1 / max(state.astray, 1.0), 0.03)
+    state.steady = (
+        state.steady + 1 if abs(miss - state.shift) < max(3 * spread, 0.05 * abs(miss)) else 0.5 * state.steady
+    )
 
 
 @njit(cache=True)
@@ -347,15 +374,14 @@ def _track(
             spread, edge = settled_error, 0.0
             if view == forecasts[TODAY] and not np.isnan(wobble):
                 spread = max(0.5 * (settled_error + wobble), 0.7 * settled_error)
-            if state.usual_error[TODAY_FAST] < 2 * scale:
-                edge = max(seasons.nearby_step(state, minute) - 5 * scale, 0.0) / 3
-            miss = (value - view) / spread
+            if state.usual_error[TODAY_FAST] < 2 * scale and not np.isnan(wobble):
+                edge = _leeway(state, minute, scale)
             gain = max(1 / state.tried[SLOW], 0.0005)
             out.settled[steps, 0], out.settled[steps, 1] = state.origin + view, 1.25 * spread
             out.settled[steps, 2] = max(state.mismatch, floor)
             out.settled[steps, 3] = edge
             state.settled_error += gain * (min(abs(value - view), 4 * settled_error) - state.settled_error)
-            state.astray = state.astray + 1 if abs(miss) > 4 else max(state.astray - 1, 0.0)
+            _count_astray(state, value - view, spread)
             steps += 1
 
             kept = _learn(state, forecasts, value, minute, floor)
@@ -368,7 +394,7 @@ def _track(
         noise_floor.learn(state, raw, previous, state.count)
         state.raw[state.count % SEED_SAMPLES] = raw
         state.count += 1
-        if state.count == SEED_SAMPLES or state.astray >= NEW_NORMAL_SAMPLES:
+        if state.count == SEED_SAMPLES or state.astray >= NEW_NORMAL_SAMPLES * (1 if state.steady > 30 else 3):
             _settle(state, view)
     return steps, readings
 

@@ -32,7 +32,7 @@ FAR_OUT = 1.3
 # or than this share of the stretches.
 SPARE_INCIDENTS, BURST_SHARE = 3.5, 0.025
 LONGEST_EXCURSION = 6  # stretches
-PRECEDENT_MARGIN, EXCUSED = 1.2, 0.8
+PRECEDENT_MARGIN = 1.2
 
 FIELDS = [
     ("threshold", "f8"),
@@ -100,7 +100,7 @@ def refit(state: Any, prior_level: float, prior_scale: float, alerts_per_week: f
     known = count + 30
     state.fitted = level + MARGIN * scale * known * (max(share / rate, 2.0) ** (1 / known) - 1)
     # A series that has been perfectly still has shown nothing of its tail.
-    state.fitted = max(state.fitted, 0.5 * (prior_level + prior_scale * np.log(max(TAIL_SHARE / rate, 1.0))))
+    state.fitted = max(state.fitted, 0.65 * (prior_level + prior_scale * np.log(max(TAIL_SHARE / rate, 1.0))))
     most_incidents = (rate + min(state.stretch_ms / DAY_MS, BURST_SHARE)) * total + SPARE_INCIDENTS
     state.threshold = max(state.fitted, PRECEDENT_MARGIN * _exceeded_by(peaks, most_incidents))
 
@@ -128,14 +128,10 @@ def _enter_hour(state: Any, hour: int) -> None:
 
 
 @njit(cache=True, inline="always")
-def score(state: Any, time_ms: int, evidence: float) -> float:
+def is_news(state: Any, time_ms: int, evidence: float) -> bool:
     if time_ms // HOUR_MS != state.hour:
         _enter_hour(state, time_ms // HOUR_MS)
-    plain = evidence / state.threshold
-    if plain <= EXCUSED or evidence >= state.precedent:
-        return plain
-    # What has a precedent still ranks high, but is no alert.
-    return min(plain, EXCUSED + (1 - EXCUSED) * evidence / state.precedent)
+    return evidence > state.precedent
 
 
 @njit(cache=True)

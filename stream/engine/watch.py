@@ -170,11 +170,11 @@ def _watch(
             own_level = level + per_channel * np.log(catalog[series].width) if per_channel else level
             if refit:
                 thresholds.refit(state, own_level, scale, policy.alerts_per_week)
-            score = thresholds.score(state, time_ms, evidence)
+            score, is_news = evidence / state.threshold, thresholds.is_news(state, time_ms, evidence)
             state.held = out.score[sample] = max(score, stuck, PEAK_HOLD * state.held)
             if score >= STILL_WRONG:
                 blamed = _cell_that_counts(verdicts, first, last, policy)
-                score = score if blamed >= 0 else 0.0
+                score = score if blamed >= 0 and (is_news or state.phase == FIRING) else 0.0
                 if score >= stuck:
                     cell, stuck = blamed, 0.0
             change = _advance(state, time_ms, max(score, stuck), policy)

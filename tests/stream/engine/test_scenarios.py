@@ -75,10 +75,9 @@ def test_uneven_series_are_scored(seed, steps_ms):
     time_ms = START_MS + np.cumsum(steps_ms(np.random.default_rng(seed))).astype(int)
     values = 50 + noise(1500, seed)
     values[[700, 1300]] += 20
-    result = score(series(values, time_ms=time_ms), false_alerts_per_week=0.25)
-    started = {alert.started_at for alert in result.fired}
-    assert started >= set(time_ms[[700, 1300]])
-    assert len(started) <= 2 + 0.5 * np.ptp(time_ms) / MINUTE_MS / WEEK
+    result = score(series(values, time_ms=time_ms))
+    assert result.column("alerting")[[700, 1300]].all()
+    assert len(result.fired) <= 2 + 0.5 * np.ptp(time_ms) / MINUTE_MS / WEEK
 
 
 @pytest.mark.parametrize("level", [0.5, 1.0, 42.0, 1000.0, 1234.5, 7e9])

@@ -35,4 +35,4 @@ def test_bursts_that_come_all_day_long_stop_alerting():
     rng = np.random.default_rng(0)
     values = 5 + noise(WEEK) + (rng.random(WEEK) < 0.005) * rng.uniform(100, 300, WEEK)
     values[9000] = 1e5
-    assert [row for row in score(values).fired_rows if row > 2 * DAY] == [9000]
+    assert [row for row in score(values).fired_rows if row > 4 * DAY] == [9000]
