@@ -5,7 +5,21 @@ import sys
 import typer
 
 from detectors.errors import TocsinError
-from tocsin.commands import alerts, broker, demo, evaluate, models, produce, refresh, replay, run, train
+from tocsin.commands import (
+    alerts,
+    broker,
+    demo,
+    evaluate,
+    models,
+    notify,
+    produce,
+    refresh,
+    replay,
+    run,
+    status,
+    train,
+    ui,
+)
 
 app = typer.Typer(
     help="Streaming anomaly detection for metrics in Kafka.",
@@ -19,6 +33,9 @@ for command in (
     run.run,
     produce.produce,
     alerts.alerts,
+    ui.ui,
+    notify.notify,
+    status.status,
     replay.replay,
     train.train,
     evaluate.evaluate,

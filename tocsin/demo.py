@@ -1,5 +1,6 @@
 """The demo: a broker, the pipeline, a generated plant, and its alerts on the terminal."""
 
+import asyncio
 import os
 import signal
 import tempfile
@@ -20,6 +21,7 @@ from tocsin.broker import Broker
 from tocsin.demo_plant import MISHAP_EVERY_S, plant_samples
 from tocsin.following import alert_line, follow_alerts
 from tocsin.sending import native_topic, send
+from tocsin.ui.server import serve_page
 
 HISTORY_S = 1800
 MISHAPS_IN_HISTORY = 3
@@ -32,7 +34,7 @@ def run_demo(port: int, duration_s: float | None) -> None:
     configure_logs("text", "warning")
     with tempfile.TemporaryDirectory(prefix="tocsin-demo-") as folder, Pool() as pool:
         # Defaults alone: the user's own settings may point at production.
-        settings = Settings.model_construct(model_store=f"{folder}/models", http_port=0, partitions=2)
+        settings = Settings.model_construct(model_store=f"{folder}/models", http_port=0, ui_port=0, partitions=2)
         pool.start(settings.detector)
         console.print("Starting Apache Kafka...")
         with Broker(port, Path(folder, "kafka")) as broker:
@@ -54,6 +56,9 @@ def run_demo(port: int, duration_s: float | None) -> None:
                     console.print(alert_line(event))
                     ends = min(ends, max(due, time.monotonic() + 1))
 
+            def show_page() -> None:
+                asyncio.run(serve_page(settings, lambda url: console.print(f"The web page is at {url}\n"), over.is_set))
+
             def then_stop(work: Callable[[], object]) -> None:
                 try:
                     work()
@@ -65,7 +70,8 @@ def run_demo(port: int, duration_s: float | None) -> None:
             with ThreadPoolExecutor() as threads:
                 jobs = [
                     threads.submit(then_stop, print_alerts),
-                    threads.submit(then_stop, lambda: send(settings, native_topic(settings), _live_plant(over))),
+                    threads.submit(then_stop, show_page),
+                    threads.submit(then_stop, lambda: send_plant(settings, over)),
                 ]
                 try:
                     serve(settings, pool)
@@ -73,6 +79,10 @@ def run_demo(port: int, duration_s: float | None) -> None:
                     over.set()
                     for job in jobs:
                         job.result()
+
+
+def send_plant(settings: Settings, over: threading.Event) -> None:
+    send(settings, native_topic(settings), _live_plant(over))
 
 
 def _live_plant(over: threading.Event) -> Iterator[Samples]:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from detectors.model import Model
     from stream.events import Alert
     from stream.settings import Settings
+    from tocsin.ui.report import Report
 
 TABLE_ROWS = 50
 
@@ -28,6 +29,7 @@ def replay(
     model: ModelFolder = None,
     scores: Annotated[Path | None, typer.Option(metavar="OUT", help="Write scores: .csv, .jsonl or .parquet.")] = None,
     alerts: Annotated[Path | None, typer.Option(metavar="OUT", help="Write alerts: .csv, .jsonl or .parquet.")] = None,
+    report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write charts as one web page.")] = None,
     changes: Changes = None,
     config: Config = None,
 ) -> None:
@@ -38,13 +40,14 @@ def replay(
     from stream.settings import load_settings
 
     settings = load_settings(config, detector=detector)
-    check_outputs([scores, alerts], files)
+    check_outputs([scores, alerts, report], files)
     chosen = choose_model(settings, model, detector, parse_changes(changes))
     latest: dict[str, Alert] = {}
     scored, warming_up, rejected, first_reasons = Counter[str](), 0, Counter[str](), dict[str, str]()
     with ExitStack() as stack:
         score_writer = scores and stack.enter_context(ScoreWriter(scores))
         alert_writer = alerts and stack.enter_context(AlertWriter(alerts))
+        charts = report and stack.enter_context(_report(report, files))
         chunks = read(files, file_options, note, stack.enter_context(progress_bar("scoring")))
         for output in offline.replay(chunks, settings, chosen):
             for part in output.scores:
@@ -54,6 +57,8 @@ def replay(
                     score_writer.write(part)
             if alert_writer:
                 alert_writer.write(output.alerts)
+            if charts:
+                charts.write(output)
             latest |= {alert.id: alert for alert in output.alerts}
             for rejection in output.rejections:
                 rejected[rejection.cause] += 1
@@ -83,6 +88,13 @@ def choose_model(
     if detector not in (None, model.manifest.detector):
         raise TocsinError(f"{folder} is a {model.manifest.detector} model, not {detector}")
     return with_settings(model, changes)
+
+
+def _report(path: Path, files: list[Path]) -> "Report":
+    from tocsin.ui.report import Report
+
+    more = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
+    return Report(path, printable(files[0].name) + more)
 
 
 def _print_alerts(alerts: "list[Alert]") -> None:

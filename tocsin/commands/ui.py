@@ -1,0 +1,25 @@
+from typing import Annotated
+
+import typer
+
+from tocsin.commands.options import Bootstrap, Config, Prefix
+
+
+def ui(
+    port: Annotated[int | None, typer.Option(metavar="N", help="Default: 8090; 0 picks a free one.")] = None,
+    host: Annotated[
+        str | None, typer.Option("--host", metavar="HOST", help="Default: 127.0.0.1. The page asks for no password.")
+    ] = None,
+    bootstrap: Bootstrap = None,
+    prefix: Prefix = None,
+    config: Config = None,
+) -> None:
+    """Serve a read-only web page of alerts and series."""
+    from stream.logs import configure_logs
+    from stream.settings import load_settings
+    from tocsin.stopping import run_until_stopped
+    from tocsin.ui.server import serve_page
+
+    settings = load_settings(config, bootstrap=bootstrap, prefix=prefix, ui_host=host, ui_port=port)
+    configure_logs(settings.log_format, settings.log_level)
+    run_until_stopped(serve_page(settings, lambda address: print(f"The web page is ready at {address}", flush=True)))

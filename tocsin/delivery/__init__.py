@@ -1,0 +1,1 @@
+"""Alerts to Alertmanager and to a webhook: `tocsin notify`."""

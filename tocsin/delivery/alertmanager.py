@@ -1,0 +1,115 @@
+"""Alertmanager's API v2. It forgets an alert unless told again and again, so nothing need be stored here."""
+
+import re
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+import aiohttp
+import structlog
+from yarl import URL
+
+from stream.kafka.wire import now_ms
+from stream.samples import describe
+from stream.settings import Settings
+from tocsin.delivery.receiver import BATCH_ALERTS, Freshness, Receiver, Undelivered
+from tocsin.ledger import Entry
+
+# As Prometheus does it.
+RESEND_S = 60
+VALID_MS = 4 * RESEND_S * 1000
+REPEAT_ENDING_MS = 5 * 60_000
+ALERT_NAMES = {"anomaly": "MetricAnomaly", "no_data": "MetricSilent"}
+
+log = structlog.get_logger()
+
+
+class Alertmanager(Receiver):
+    def __init__(self, url: URL, session: aiohttp.ClientSession, freshness: Freshness, settings: Settings) -> None:
+        super().__init__("Alertmanager", url.joinpath("api/v2/alerts"), session, freshness)
+        self._settings = settings
+        # Alertmanager knows an alert by its labels, so only the latest of each slot may be sent.
+        self._latest: dict[tuple[str, str], Entry] = {}
+        self._due: set[tuple[str, str]] = set()
+        self._told: set[tuple[str, str]] = set()
+        self._resend_at = 0.0
+
+    def note(self, entry: Entry) -> None:
+        current = self._latest.get(entry.slot)
+        if current and current.is_firing and not entry.is_firing and current.alert.id != entry.alert.id:
+            return
+        if self._is_news(entry):
+            self._latest[entry.slot] = entry
+            self._due.add(entry.slot)
+        else:
+            self._forget(entry.slot)
+
+    async def deliver(self) -> None:
+        if time.monotonic() >= self._resend_at:
+            self._resend_at = time.monotonic() + RESEND_S
+            self._due |= self._latest.keys()
+        for slot in [slot for slot in self._due if not self._is_news(self._latest[slot])]:
+            self._forget(slot)
+        due = [slot for slot in self._due if not self._freshness.is_held(self._latest[slot])]
+        for start in range(0, len(due), BATCH_ALERTS):
+            entries = [self._latest[slot] for slot in due[start : start + BATCH_ALERTS] if slot in self._latest]
+            self._due -= {entry.slot for entry in entries}
+            self._told |= {entry.slot for entry in entries}
+            try:
+                await self._post([payload(entry, self._settings, now_ms()) for entry in entries])
+            except Undelivered as error:
+                if error.status != 400:
+                    self._resend_at = 0  # it may come back with nothing
+                    raise
+                log.error(f"{self.title} refused some alerts; it keeps the valid ones")
+
+    def _is_news(self, entry: Entry) -> bool:
+        if entry.is_firing:
+            return True
+        is_known = entry.slot in self._told or not self._freshness.ended_long_ago(entry)
+        return is_known and now_ms() - entry.latest.published_ms < REPEAT_ENDING_MS
+
+    def _forget(self, slot: tuple[str, str]) -> None:
+        self._latest.pop(slot, None)
+        self._due.discard(slot)
+        self._told.discard(slot)
+
+
+def payload(entry: Entry, settings: Settings, wall_ms: int) -> dict[str, Any]:
+    """Alertmanager compares `endsAt` with its own clock, so that is in wall time whatever the samples' times are."""
+    alert = entry.alert
+    labels = {
+        "alertname": ALERT_NAMES[alert.kind],
+        "severity": "warning",
+        "metric": alert.name,
+        "series_id": entry.series,
+        "deployment": settings.prefix,
+    }
+    for label, text in sorted(alert.labels.items()):
+        name = re.sub(r"^(?=\d|$)|[^A-Za-z0-9_]", "_", label)
+        while name in labels:
+            name = f"exported_{name}"
+        labels[name] = text
+    annotations = {
+        "summary": alert.summary,
+        "series": describe(alert.name, alert.labels),
+        "id": alert.id,
+        "channels": ", ".join(culprit.channel for culprit in alert.channels),
+        "peak_score": alert.peak_score,
+        "model": alert.model,
+        "end_reason": alert.end_reason,
+    }
+    ends_ms = wall_ms + VALID_MS if entry.is_firing else min(entry.latest.published_ms, wall_ms)
+    body = {
+        "labels": labels,
+        "annotations": {name: str(value) for name, value in annotations.items() if value},
+        "startsAt": _rfc3339(min(alert.started_at, entry.first.published_ms, wall_ms, ends_ms)),
+        "endsAt": _rfc3339(ends_ms),
+    }
+    if settings.ui_url:
+        body["generatorURL"] = str(URL(str(settings.ui_url)).with_fragment(f"series={entry.series}&alert={alert.id}"))
+    return body
+
+
+def _rfc3339(time_ms: int) -> str:
+    return datetime.fromtimestamp(max(time_ms, 0) / 1000, UTC).isoformat(timespec="milliseconds")

@@ -1,0 +1,92 @@
+"""What the broker knows about a deployment: its topics, its instances and their lag. It only reads."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import kafka
+import msgspec
+from aiokafka.structs import TopicPartition
+from kafka.admin import OffsetSpec
+
+from stream.agents.router import RouteState
+from stream.kafka import clients
+from stream.kafka.topics import Topics, match_inputs
+from stream.kafka.wire import Wire, now_ms
+from stream.settings import Settings
+
+
+@dataclass
+class Survey:
+    taken_ms: int
+    brokers: int = 0
+    instances: int = 0
+    inputs: list[str] = field(default_factory=list)  # those that exist
+    offsets: dict[TopicPartition, range] = field(default_factory=dict)  # of the records that each partition holds
+    waiting: dict[TopicPartition, range] = field(default_factory=dict)  # and of those that no instance has dealt with
+    through_ms: dict[TopicPartition, int] = field(default_factory=dict)  # all that was sent before has been dealt with
+
+    @property
+    def lag_ms(self) -> int:
+        return max(0, self.taken_ms - min(self.through_ms.values(), default=self.taken_ms))
+
+    def partitions(self, topic: str) -> dict[TopicPartition, range]:
+        return {place: offsets for place, offsets in self.offsets.items() if place.topic == topic}
+
+    def records(self, topics: Iterable[str]) -> int:
+        return sum(len(offsets) for topic in topics for offsets in self.partitions(topic).values())
+
+    def records_waiting(self, topics: Iterable[str]) -> int:
+        return sum(len(self.waiting.get(place, ())) for topic in topics for place in self.partitions(topic))
+
+
+async def take_survey(settings: Settings, wire: Wire) -> Survey:
+    survey = await asyncio.to_thread(_ask_broker, settings)
+    await wire.watch({place.topic for place in survey.offsets})
+    by_leader = defaultdict(list)
+    for place in survey.waiting:
+        by_leader[wire.leader(place)].append(place)
+    for node, places in by_leader.items():
+        # An answer has room for only some of them, so the rest are asked for again.
+        while places:
+            answers = await wire.fetch(node, {place: survey.waiting[place].start for place in places}, 0, "lag")
+            oldest_ms = {one.place: int(one.records.times_ms[0]) for one in answers if one.records.values}
+            for place, time_ms in oldest_ms.items():
+                # Some producers give a record its sample's time, which may be long before it was sent.
+                survey.through_ms[place] = max(time_ms, survey.through_ms.get(place, 0))
+            places = [place for place in places if place not in oldest_ms] if oldest_ms else []
+    return survey
+
+
+def _ask_broker(settings: Settings) -> Survey:
+    own, group = Topics.of(settings), settings.prefix
+    with clients.admin(settings) as admin:
+        survey, existing = Survey(now_ms()), admin.list_topics()
+        survey.brokers, survey.inputs = len(admin.describe_cluster()["brokers"]), list(match_inputs(settings, existing))
+        topics = [*survey.inputs, *(topic for topic in own if topic in existing)]
+        if not topics:
+            return survey
+        survey.instances = len(admin.describe_groups([group])[group]["members"])
+        commits = admin.list_group_offsets(group)[group]
+        places = [
+            kafka.TopicPartition(topic["name"], number)
+            for topic in admin.describe_topics(topics)
+            for number in range(len(topic["partitions"]))
+        ]
+        first, end = (
+            admin.list_partition_offsets(dict.fromkeys(places, spec))
+            for spec in (OffsetSpec.EARLIEST, OffsetSpec.LATEST)
+        )
+    for asked in places:
+        place, commit = TopicPartition(*asked), commits.get(asked)
+        held = survey.offsets[place] = range(first[asked].offset, end[asked].offset)
+        waiting = range(max(held.start, commit.offset if commit else 0), held.stop)
+        if waiting and (place.topic in survey.inputs or place.topic == own.samples):
+            survey.waiting[place] = waiting
+            with suppress(msgspec.DecodeError):
+                state = msgspec.json.decode(commit.metadata or "" if commit else "", type=RouteState)
+                if state.through_ms:
+                    survey.through_ms[place] = state.through_ms
+    return survey

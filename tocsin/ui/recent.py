@@ -1,0 +1,119 @@
+"""The latest scores of all series, in a fixed amount of memory."""
+
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterator
+from operator import attrgetter
+
+import msgspec
+import numpy as np
+
+from stream.events import Scores
+from stream.formats.columns import column, flattened, resumed
+from stream.samples import series_key
+from tocsin.ledger import REMEMBERED_ENDINGS, Entry
+from tocsin.ui.cells import CELL
+from tocsin.ui.listing import Listing
+
+# When newer scores push them out, this many samples on either side of an alert's start are kept for longer.
+AROUND_ALERT_SAMPLES = 200
+ALERTS_PER_SERIES = 16
+
+
+class _Channel(msgspec.Struct, gc=False):
+    value: float | None
+    expected: float | None
+    lower: float | None
+    upper: float | None
+
+
+class _Event(msgspec.Struct, gc=False):
+    name: str
+    labels: dict[str, str]
+    timestamp: int
+    score: float
+    model: str
+    warming_up: bool
+    channels: dict[str, _Channel]
+
+
+_from_json, _from_msgpack = msgspec.json.Decoder(_Event).decode, msgspec.msgpack.Decoder(_Event).decode
+
+
+def decode_scores(messages: list[bytes | None]) -> Iterator[Scores]:
+    """Score events in either format. Other messages are passed over."""
+
+    def decode(message: bytes) -> _Event:
+        return _from_json(message) if message[:1] == b"{" else _from_msgpack(message)
+
+    by_model = defaultdict(list)
+    for event in resumed(map(decode, filter(None, messages)), lambda *_: None):
+        if event and abs(event.timestamp) < 2**53:
+            by_model[event.model].append(event)
+    for model, events in by_model.items():
+        names, labels, by_channel = (column(events, field) for field in ("name", "labels", "channels"))
+        channels, widths = flattened(by_channel)
+        cells, _ = flattened(list(map(dict.values, by_channel)))
+        yield Scores(
+            key=np.fromiter(map(series_key, names, labels), object),
+            name=np.fromiter(names, object),
+            labels=np.fromiter(labels, object),
+            model=model,
+            time_ms=np.array(column(events, "timestamp")),
+            score=np.array(column(events, "score")),
+            warming_up=np.array(column(events, "warming_up")),
+            alerting=np.zeros(len(events), bool),
+            first_cell=np.concatenate([[0], np.cumsum(widths)]),
+            channel=np.fromiter(channels, object),
+            **{field: np.fromiter(map(attrgetter(field), cells), float) for field in _Channel.__struct_fields__},
+        )
+
+
+class Ring:
+    def __init__(self, capacity: int) -> None:
+        self._cells, self._written = np.empty(capacity, CELL), 0
+
+    def add(self, cells: np.ndarray) -> np.ndarray:
+        """Returns the cells that had to go."""
+        capacity = len(self._cells)
+        surplus, cells = cells[:-capacity], cells[-capacity:]
+        turns = self._written + np.arange(len(cells))
+        gone = self._cells[turns[turns >= capacity] % capacity]
+        self._cells[turns % capacity] = cells
+        self._written += len(cells)
+        return np.concatenate([gone, surplus])
+
+    def of(self, series: int) -> np.ndarray:
+        filled = self._cells[: self._written]
+        return filled[filled["series"] == series]
+
+
+class Recent:
+    def __init__(self, listing: Listing, capacity: int) -> None:
+        self._listing, self._latest, self._around_alerts = listing, Ring(capacity), Ring(capacity // 4)
+        self._starts_ms: OrderedDict[int, deque[int]] = OrderedDict()  # of alerts, by series
+
+    def note_alert(self, entry: Entry) -> None:
+        series = int(entry.series, 16)
+        starts_ms = self._starts_ms.setdefault(series, deque(maxlen=ALERTS_PER_SERIES))
+        if entry.alert.started_at not in starts_ms:
+            starts_ms.append(entry.alert.started_at)
+        self._starts_ms.move_to_end(series)
+        if len(self._starts_ms) > REMEMBERED_ENDINGS:
+            self._starts_ms.popitem(last=False)
+
+    def add(self, scores: Scores) -> None:
+        gone = self._latest.add(self._listing.note(scores))
+        gone = gone[np.isin(gone["series"], np.fromiter(self._starts_ms, np.uint64))] if len(gone) else gone
+        for series, cells in by_series(gone):
+            reach_ms = AROUND_ALERT_SAMPLES * self._listing.step_ms(f"{series:016x}")
+            distances_ms = np.abs(cells["time_ms"][:, None] - np.array(self._starts_ms[series], float))
+            self._around_alerts.add(cells[distances_ms.min(axis=1) <= reach_ms])
+
+    def of(self, identity: str) -> np.ndarray:
+        return np.concatenate([ring.of(int(identity, 16)) for ring in (self._around_alerts, self._latest)])
+
+
+def by_series(cells: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    order = np.argsort(cells["series"], kind="stable")
+    series, starts = np.unique(cells["series"][order], return_index=True)
+    return zip(series.tolist(), (cells[own] for own in np.split(order, starts[1:])), strict=False)
