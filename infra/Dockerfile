@@ -1,0 +1,23 @@
+FROM python:3.12-slim
+
+# cpu, or cuda, which adds some gigabytes.
+ARG TORCH=cpu
+ENV NUMBA_CACHE_DIR=/home/tocsin/.cache/numba PYTHONUNBUFFERED=1 UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1 UV_SYSTEM_PYTHON=1
+
+# Dependencies first, so that a change to the source does not fetch them again.
+WORKDIR /src
+COPY pyproject.toml .
+RUN pip install --no-cache-dir uv \
+    && uv pip install --requirements pyproject.toml $([ "$TORCH" = cuda ] || echo --torch-backend=cpu)
+COPY . .
+RUN uv pip install --no-deps . \
+    && useradd --create-home --uid 10001 tocsin \
+    && install -d -o tocsin /models
+
+USER 10001
+WORKDIR /home/tocsin
+# Compiles the inner loops now, and not at every container's first start.
+RUN python -c "from detectors.network import Runner; from stream.agents.scoring import rehearse; rehearse(['cs-lstm'], Runner())"
+
+ENTRYPOINT ["tocsin"]
+CMD ["run"]
