@@ -70,7 +70,8 @@ def nearby_step(state: Any, minute: int, reach_minutes: int) -> float:
     """How far the day gets from this minute's value, shortly before or after."""
     here, furthest = state.day[minute % DAY], 0.0
     for other in range(minute - reach_minutes, minute + reach_minutes + 1):
-        step = abs(state.day[other % DAY] - here)
+        # Minutes that are over have been brought up to today's level.
+        step = abs(state.day[other % DAY] - state.growth * (other < state.minute) - here)
         furthest = step if step > furthest else furthest
     return furthest
 

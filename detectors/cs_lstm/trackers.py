@@ -45,7 +45,9 @@ STATE = np.dtype(
         ("reach", "f8"),  # one stride in twenty strays further than this from `slow`
         ("stride_reach", "f8"),
         ("settled_error", "f8"),  # the usual error of the settled view
-        ("job_size", "f8"),  # the day's largest step near this stride
+        ("job_minute", "i8"),
+        ("job_size", "f8"),  # how far the day moves within an hour or so of that minute
+        ("job_step", "f8"),  # its largest sudden step of late
         ("astray", "f8"),  # for about how many samples it has been wrong
         ("shift", "f8"),  # by how much
         ("steady", "f8"),  # and for how long by about that much
@@ -206,13 +208,17 @@ def _settled_view(state: Any, forecasts: np.ndarray, value: float, wobble: float
 
 
 @njit(cache=True, inline="always")
-def _leeway(state: Any, minute: int, scale: float) -> float:
-    """The spread to add near a step in the day: a job starts a few minutes early or late, and varies in size."""
-    if state.filled == 0 or state.interval_ms > 1.5 * seasons.MINUTE_MS:
-        state.job_size = seasons.nearby_step(state, minute, 40)
-    if state.job_size < 5 * scale:
-        return 0.0
-    return max(seasons.nearby_step(state, minute, 3) - 5 * scale, 0.15 * (state.job_size - 5 * scale)) / 3
+def _leeway(state: Any, minute: int, scale: float) -> tuple[float, float]:
+    """A job starts a few minutes early or late, and varies in size. Return the size of any that the day has about now,
+    and the spread to add for it."""
+    if abs(minute - state.job_minute) >= 15:
+        state.job_minute, state.job_size = minute, seasons.nearby_step(state, minute, 75)
+    size = state.job_size - 8 * scale
+    if size <= 0:
+        return 0.0, 0.0
+    step = seasons.nearby_step(state, minute, 3)
+    state.job_step = max(seasons.nearby_step(state, minute, 10), 0.98 * state.job_step)
+    return size, max(0.5 * (step - 5 * scale), 0.1 * min(size, state.job_step - 5 * scale), 0.0)
 
 
 @njit(cache=True)
@@ -223,7 +229,8 @@ def _read_window(state: Any, time_ms: int, centre: float, scale: float, window: 
         today = seasons.usual_today(state, seasons.minute_of(state, time_ms - back * state.interval_ms))
         window[0, position] = _clip((cycles.ago(state, back) - centre) / scale, 1e4)
         window[1, position] = _clip((cycles.ago(state, back + state.lag[0]) - centre) / scale, 1e4)
-        window[2, position] = 0.0 if np.isnan(today) else _clip((today - centre) / scale, 1e4)
+        # These minutes have been brought up to today's level already.
+        window[2, position] = 0.0 if np.isnan(today) else _clip((today - state.growth - centre) / scale, 1e4)
 
 
 @njit(cache=True)
@@ -371,14 +378,14 @@ def _track(
             out.age[steps] = state.tried[FAST]
 
             view = _settled_view(state, forecasts, value, wobble)
-            spread, edge = settled_error, 0.0
+            spread, job_size, edge = settled_error, 0.0, 0.0
             if view == forecasts[TODAY] and not np.isnan(wobble):
                 spread = max(0.5 * (settled_error + wobble), 0.7 * settled_error)
             if state.usual_error[TODAY_FAST] < 2 * scale and not np.isnan(wobble):
-                edge = _leeway(state, minute, scale)
+                job_size, edge = _leeway(state, minute, scale)
             gain = max(1 / state.tried[SLOW], 0.0005)
             out.settled[steps, 0], out.settled[steps, 1] = state.origin + view, 1.25 * spread
-            out.settled[steps, 2] = max(state.mismatch, floor)
+            out.settled[steps, 2] = max(state.mismatch - job_size, min(state.mismatch, scale), floor)
             out.settled[steps, 3] = edge
             state.settled_error += gain * (min(abs(value - view), 4 * settled_error) - state.settled_error)
             _count_astray(state, value - view, spread)
