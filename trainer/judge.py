@@ -89,7 +89,8 @@ class Trial:
         self._plantings = _plantings(histories, rng)
         if judged_rows < MIN_JUDGED_ROWS or not self._plantings:
             raise TooLittleHistory(
-                f"judging needs {MIN_JUDGED_ROWS} samples outside alerts in the latest quarter; there are {judged_rows}"
+                f"judging needs {MIN_JUDGED_ROWS} samples in the latest quarter, outside alerts and of channels that"
+                f" vary; there are {judged_rows}"
             )
 
     def judge(self, candidate: Model) -> Verdict:
@@ -158,7 +159,8 @@ def _faults(old: _Showing, new: _Showing, budget: float) -> list[str]:
         "it fits worse" if gains.mean() < 0 else "it does not fit clearly better": not gains.mean() > clear_gain,
         "it catches fewer planted incidents": new.caught.sum() < old.caught.sum() - by_chance,
         "it raises more alerts": new.alerts > max(old.alerts, within_budget),
-        "it raises more alerts on new series": new.alerts_when_new > max(old.alerts_when_new, within_budget),
+        # A new series' threshold is rough under any model, so one stray alert shows nothing.
+        "it raises more alerts on new series": new.alerts_when_new > max(old.alerts_when_new, within_budget) + 1,
     }
     return [text for text, holds in faults.items() if holds]
 

@@ -78,7 +78,7 @@ def test_what_was_under_an_alert_is_neither_learned_nor_judged(histories):
 
 
 @pytest.mark.parametrize(
-    ("rows", "factor", "cause"), [(199, 1, "no series has 200"), (400, 1, "judging needs 200"), (2000, 0, "constant")]
+    ("rows", "factor", "cause"), [(199, 1, "no series has 200"), (400, 1, "judging needs 200"), (2000, 0, "are 0")]
 )
 def test_too_little_history_is_named(rows, factor, cause):
     history = drifting("loop", rows, 200, 0)
