@@ -3,7 +3,7 @@
 import numpy as np
 
 from detectors.base import History
-from trainer.generator import metric, generate, log_uniform
+from trainer.generator import generate, log_uniform, metric
 
 MAX_CHANNELS = 64
 

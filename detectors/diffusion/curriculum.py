@@ -1,4 +1,4 @@
-"""`curriculum`: a gated residual Transformer whose tokens are whole samples, taught easy imputations before hard ones."""
+"""`curriculum`: a gated residual Transformer over whole samples, taught easy imputations before hard ones."""
 
 import torch
 from torch import Tensor, nn
@@ -79,7 +79,7 @@ class Curriculum(Imputer):
 
     def training_loss(self, batch: Tensors, progress: float) -> Tensor:
         settings = self.settings
-        stage = min(int(3 * progress), 2) if settings.curriculum else 2
+        stage = 2 if progress >= settings.curriculum_share else int(2 * progress / settings.curriculum_share)
         task = self._task(batch, stage)
         attempt = self.attempt(batch, task, self.levels_up_to(batch, (stage + 1) / 3), stage)
         # The differences of the error are the errors of the differences.

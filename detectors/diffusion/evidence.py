@@ -3,15 +3,21 @@
 import numpy as np
 from numba import njit
 
-from detectors.diffusion.norms import LARGEST, unsquash
+from detectors.diffusion.norms import LARGEST, MEMORY, SPREAD_FLOOR, WARM_UP, unsquash
 from detectors.diffusion.windows import Due
 
 SURPRISE, ABSOLUTE, SQUARED = 0, 1, 2
 SCORES = {"surprise": SURPRISE, "absolute": ABSOLUTE, "squared": SQUARED}
 CEILING = 199.0
 LASTING_GAIN = 0.05
-# What has lasted of a channel's part in the evidence, and of its signed error under the last family of masks.
-LASTING = np.dtype([("part", "f8"), ("error", "f8")])
+ERRORS = np.dtype(
+    [
+        ("count", "f8"),
+        ("square", "f8", 2),  # the mean squared error under each family of masks
+        ("lasting_part", "f8"),
+        ("lasting_error", "f8"),  # signed, under the last family
+    ]
+)
 
 
 @njit(cache=True)
@@ -20,12 +26,23 @@ def _surprise(error: float) -> float:
 
 
 @njit(cache=True)
+def _width(errors: np.void, family: int, miss: float, unit: float) -> float:
+    """The network's usual error, but never more than the first guess's: an incident must not widen its own band."""
+    if not errors["count"]:
+        errors["square"][family] = unit * unit
+    width = min(np.sqrt(errors["square"][family]) + SPREAD_FLOOR, unit)
+    square = min(miss * miss, 25 * unit * unit)
+    errors["square"][family] += (square - errors["square"][family]) / min(errors["count"] + WARM_UP, MEMORY)
+    return width
+
+
+@njit(cache=True)
 def weigh(
-    due: Due, imputed: np.ndarray, spreads: np.ndarray, lasting: np.ndarray, score: int, persistence: float
+    due: Due, imputed: np.ndarray, units: np.ndarray, errors: np.ndarray, score: int, persistence: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Evidence per sample, then expected value, spread and blame per cell.
 
-    `imputed` and `spreads` are windows by families of masks by positions by slots.
+    `imputed` and `units` are windows by families of masks by positions by slots.
     """
     evidence, blame = np.zeros(len(due.samples)), np.zeros(len(due.cells))
     expected, spread = np.full(len(due.cells), np.nan), np.full(len(due.cells), np.nan)
@@ -37,11 +54,12 @@ def weigh(
             cell = due.cells[index]
             if not cell["warm"]:
                 continue
-            window, slot = cell["window"], cell["slot"]
+            window, slot, own = cell["window"], cell["slot"], errors[cell["channel"]]
             part, worst, error = 0.0, -1.0, 0.0
             for family in range(imputed.shape[1]):
-                guess, width = imputed[window, family, position, slot], spreads[window, family, position, slot]
+                guess = imputed[window, family, position, slot]
                 miss = due.cells_seen[window, 0, position, slot] - guess
+                width = _width(own, family, miss, units[window, family, position, slot])
                 error = miss / width
                 part += _surprise(error) if score == SURPRISE else abs(miss) if score == ABSOLUTE else miss * miss
                 # Show the expectation that the value breaks most.
@@ -49,10 +67,10 @@ def weigh(
                     worst = abs(error)
                     expected[index] = unsquash(guess, cell["centre"], cell["scale"])
                     spread[index] = min(cell["scale"] * width * np.cosh(guess / 2), LARGEST)
-            memory = lasting[cell["channel"]]
-            memory["part"] += LASTING_GAIN * (part - memory["part"])
-            memory["error"] += LASTING_GAIN * (error - memory["error"])
-            blame[index] = part + persistence * (memory["part"] + _surprise(memory["error"]))
+            own["count"] += 1
+            own["lasting_part"] += LASTING_GAIN * (part - own["lasting_part"])
+            own["lasting_error"] += LASTING_GAIN * (error - own["lasting_error"])
+            blame[index] = part + persistence * (own["lasting_part"] + _surprise(own["lasting_error"]))
             evidence[number] += blame[index]
             scored += 1
         # Between a sum and a mean, so that one calibration suits one channel and many.

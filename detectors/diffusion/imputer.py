@@ -1,7 +1,7 @@
 """What both diffusion networks share: how they are asked, sampled and taught."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -13,29 +13,29 @@ from torch.nn import functional
 from detectors.base import History
 from detectors.diffusion.device import Batcher
 from detectors.diffusion.lessons import WindowLessons, banks
-from detectors.diffusion.masks import SPREAD_FLOOR, Task, mask_count, pose, scoring_mask
+from detectors.diffusion.masks import Task, mask_count, pose, scoring_mask
 from detectors.diffusion.norms import LARGEST_SQUASHED, NORM, fit_norms
 from detectors.diffusion.samplers import keyed_noise, median, schedule_named, solve
 from detectors.diffusion.scorer import seed_of
 from detectors.diffusion.settings import Settings
 from detectors.network import Lessons, Network, Recipe, Tensors
 
-# Errors beyond this many units count linearly, because training data holds incidents too.
-ROBUST_FROM = 2.0
 # Fine-tuning on a short history stops after seeing each sample about this often.
 PASSES = 200
 
 
 class Prediction(NamedTuple):
-    v: Tensor
-    log_spread: Tensor  # of the error in `v`
+    """For each hidden cell. Unguided, `middle` is v itself. Guided, it and `log_width` describe the clean value."""
+
+    middle: Tensor
+    log_width: Tensor
     summary: Tensor | None = None  # windows by positions by features, for `tfcid`'s second stream
 
 
 class Attempt(NamedTuple):
     """One denoising step on training windows."""
 
-    prediction: Prediction
+    summary: Tensor | None
     loss: Tensor
     error: Tensor  # of the clean estimate, in squashed units; 0 where nothing was hidden
 
@@ -74,12 +74,12 @@ class Imputer(Network):
     def tokens(self, slots: int) -> int:
         """How many tokens one window becomes."""
 
-    def shown_at(self, task: Task, level: Tensor, noise: Any) -> Task:
+    def shown_at(self, task: Task, level: Tensor, noise: Callable[[], Tensor]) -> Task:
         """The task as the denoiser sees it at these levels. `noise()` gives noise for the visible cells."""
         return task
 
-    def extras(self, inputs: Tensors, task: Task, last: Prediction) -> Tensors:
-        """Outputs beside the imputation, from the sampler's last prediction."""
+    def extras(self, inputs: Tensors, task: Task, summary: Tensor | None) -> Tensors:
+        """Outputs beside the imputation, from the summary of the sampler's last step."""
         return {}
 
     def infer(self, inputs: Tensors) -> Tensors:
@@ -97,29 +97,29 @@ class Imputer(Network):
         which = torch.arange(passes * windows, device=device) // windows
         task = pose(cells, traits, which % masks, scoring_mask(which % masks, traits, settings), settings)
         seed = inputs["seed"].repeat(passes) + (which << 48)
-        first_and_last: list[Prediction] = []
+        summary = None
 
         def noise(draw: int) -> Tensor:
             return keyed_noise(seed, draw, length, slots)
 
         def denoise(state: Tensor, level: int) -> Tensor:
+            nonlocal summary
             levels = torch.full_like(seed, level)
             shown = self.shown_at(task, levels, lambda: noise(self.schedule.levels + level))
-            first_and_last[1:] = [self._predict(shown, state * task.hidden, levels, stage=2)]
-            return first_and_last[-1].v
+            v, summary = self._predict(shown, state * task.hidden, levels, stage=2)
+            return v
 
         start = noise(0) if settings.start == "noise" else torch.zeros_like(task.hidden)
         clean = solve(settings.sampler, self.schedule, settings.steps, denoise, start, noise)
         imputed = (task.guess + task.unit * clean).clamp(-LARGEST_SQUASHED, LARGEST_SQUASHED)
-        # At the noisiest level v is minus the clean value, so its spread is that of the imputation.
-        learned = first_and_last[0].log_spread.exp()
         outputs = {}
-        for name, value in {"imputed": imputed, "learned": learned * task.unit, "spread": task.unit}.items():
+        for name, value in {"imputed": imputed, "unit": task.unit}.items():
             by_family = (value * task.hidden).view(settings.samples, masks // 2, 2, windows, length, slots).sum(2)
             outputs[name] = (median(by_family) if settings.samples > 1 else by_family[0]).transpose(0, 1)
-        return outputs | self.extras(inputs, task, first_and_last[-1])
+        return outputs | self.extras(inputs, task, summary)
 
-    def _predict(self, task: Task, state: Tensor, level: Tensor, stage: int) -> Prediction:
+    def _predict(self, task: Task, state: Tensor, level: Tensor, stage: int) -> tuple[Tensor, Tensor | None]:
+        """v, and the denoiser's summary."""
         share = level / self.schedule.levels
         if state.is_cuda:
             dtype = torch.bfloat16 if self.training else torch.float16
@@ -128,21 +128,23 @@ class Imputer(Network):
             # Scores on a CPU stay in float32, where they do not depend on the size of the batch.
             dtype, reduced = torch.bfloat16, self.training and _cpu_has_bfloat16()
         with torch.autocast("cuda" if state.is_cuda else "cpu", dtype, enabled=reduced, cache_enabled=False):
-            v, log_spread, summary = self.denoise(task, state, share, stage)
-        return Prediction(v.float(), 4 * torch.tanh(log_spread.float() / 4), summary)
+            middle, log_width, summary = self.denoise(task, state, share, stage)
+        if not self.settings.guided:
+            return middle.float(), summary
+        # The exact v for a Gaussian clean value, so that the network spends nothing on passing its noisy input through.
+        alpha, sigma = self.signal[:, level, None, None]
+        variance = torch.exp(2 * log_width.float().clamp(-4, 3))
+        return sigma * (alpha * (1 - variance) * state - middle) / (alpha**2 * variance + sigma**2), summary
 
     def attempt(self, batch: Tensors, task: Task, level: Tensor, stage: int) -> Attempt:
         alpha, sigma = self.signal[:, level, None, None]
         taught = task.hidden * ~batch["target"].isnan()
         clean, noise = (batch["target"].nan_to_num() - task.guess) / task.unit * taught, batch["noise"]
         state = (alpha * clean + sigma * noise) * task.hidden
-        prediction = self._predict(self.shown_at(task, level, lambda: noise), state, level, stage)
-        miss = prediction.v - (alpha * noise - sigma * clean)
-        fit = 2 * functional.huber_loss(miss, torch.zeros_like(miss), reduction="none", delta=ROBUST_FROM)
-        # A Laplace likelihood. The imputation is detached, or it would learn to give up on the hard cells.
-        calibration = prediction.log_spread + 2**0.5 * (miss.detach().abs() + 0.02) * torch.exp(-prediction.log_spread)
-        loss = masked_mean(fit + 0.1 * calibration if self.training else fit, taught)
-        return Attempt(prediction, loss, -sigma * miss * task.unit * taught)
+        v, summary = self._predict(self.shown_at(task, level, lambda: noise), state, level, stage)
+        miss = v - (alpha * noise - sigma * clean)
+        fit = functional.huber_loss(miss, torch.zeros_like(miss), reduction="none", delta=self.settings.robust_from)
+        return Attempt(summary, 2 * masked_mean(fit, taught), -sigma * miss * task.unit * taught)
 
     def scoring_task(self, batch: Tensors) -> Task:
         """Each window under one of the scoring masks, at random."""
@@ -151,7 +153,10 @@ class Imputer(Network):
         return pose(batch["cells"], batch["traits"], mask, hide, self.settings)
 
     def levels_up_to(self, batch: Tensors, share: float) -> Tensor:
-        return (batch["dice"][:, 1] * int(share * self.schedule.levels)).long() + 1
+        """Even over this share of the levels, but for the windows that are given the last of them."""
+        highest = int(share * self.schedule.levels)
+        spread = batch["dice"][:, 1] / max(1 - self.settings.noisiest_share, 1e-6)
+        return ((spread * highest).long() + 1).clamp(max=highest)
 
     def loss(self, batch: Tensors, progress: float) -> Tensor:
         if self.training:
@@ -182,7 +187,7 @@ class Imputer(Network):
         settings = self.settings
         # Counted in windows, which do not get more numerous with more channels.
         steps = max(PASSES * self._samples // (settings.batch * settings.window), 100)
-        return Recipe(min(steps, settings.training_steps), settings.learning_rate, patience_from=2 / 3)
+        return Recipe(min(steps, settings.training_steps), settings.learning_rate, patience_from=0.7)
 
 
 def _make_room_for_norms(network: Imputer, weights: dict[str, Tensor], *_: Any) -> None:

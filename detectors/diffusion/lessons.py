@@ -17,9 +17,9 @@ HELD_OUT_SHARE = 0.15
 def _targets(values: np.ndarray, views: np.ndarray) -> np.ndarray:
     """The undisturbed values, in the units in which the disturbed ones were seen."""
     targets = np.full(values.shape, np.nan, np.float32)
-    for index, view in np.ndenumerate(views):
-        if not (np.isnan(view["value"]) or np.isnan(values[index])):
-            targets[index] = squash(values[index], view["centre"], view["scale"])
+    for (sample, slot), view in np.ndenumerate(views):
+        if not (np.isnan(view["value"]) or np.isnan(values[sample, slot])):
+            targets[sample, slot] = squash(values[sample, slot], view["centre"], view["scale"])
     return targets
 
 
@@ -35,7 +35,8 @@ class WindowLessons:
     ) -> None:
         """`norms` are those of the one history, or empty where every series learns its own as it goes."""
         self.settings = settings
-        self._cells, self._traits = [], []
+        self._cells: list[np.ndarray] = []
+        self._traits: list[np.ndarray] = []
         ends: tuple[list[np.ndarray], list[np.ndarray]] = [], []
         for history, shown in zip(histories, disturbed, strict=True):
             for bank, (values, shown_values) in enumerate(zip(banks(history), banks(shown), strict=True)):

@@ -5,13 +5,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from detectors.diffusion.norms import SPREAD_FLOOR
 from detectors.diffusion.settings import Settings
 
 # Masks 0 and 1 hide alternate blocks of time in all channels; 2 and 3 hide one side of the channels throughout.
 # Each pair is a family, and hides every cell exactly once.
 MASKS = 4
-# In squashed units. No channel counts as more predictable than this, or a flat one would alert on any change at all.
-SPREAD_FLOOR = 0.1
 
 
 class Task(NamedTuple):

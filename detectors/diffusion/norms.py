@@ -1,8 +1,8 @@
 """What is normal for each channel: its scale, its daily profile and its linear relation to the others.
 
-From these come two first guesses for every value, neither of which has seen it: the `season` guess from the time of day,
-and the `peer` guess from the other side of the channels. The networks learn to correct them. Scoring and training both
-go through `observe`, so a network meets live what it was shown in training.
+From these come two first guesses for every value, neither of which has seen it: the `season` guess from the time of
+day, and the `peer` guess from the other side of the channels. The networks learn to correct them. Scoring and training
+both go through `observe`, so a network meets live what it was shown in training.
 """
 
 import numpy as np
@@ -13,8 +13,9 @@ OPENING = 32  # values from which a channel's first centre and scale are taken
 WARM_UP = 64
 MEMORY = 20_160  # two weeks of minutes: long enough that an incident does not become the norm
 OUTLYING = 8.0  # scales from the centre
-# Of a run of values that the scale does not fit, the first few widen it. A long run makes the channel start afresh.
-MISFITS_LEARNED, MISFITS_BORNE = 4, 1024
+# Of a run of values that the scale does not fit, the first few are learned from, and all once it has gone on for long.
+# If by then they are hopelessly far out, or move far too little for the scale, the channel starts afresh.
+MISFITS_LEARNED, MISFITS_BORNE, HOPELESS = 4, 1024, 100.0
 # A lasting shift is absorbed over DRIFT_SAMPLES, and let go within LATELY_SAMPLES of its end.
 DRIFT_SAMPLES, LATELY_SAMPLES = 2880, 32
 # In squashed units. A channel that is further out should not drag the guesses for its peers along.
@@ -23,6 +24,8 @@ DAY_MS = 86_400_000
 BINS = 48
 DAYS_REMEMBERED = 10
 RIDGE = 0.1
+# In squashed units. No channel counts as more predictable than this, or a flat one would alert on any change at all.
+SPREAD_FLOOR = 0.1
 LARGEST = 1e300
 LARGEST_SQUASHED = 18.0
 
@@ -31,7 +34,7 @@ EVERYTHING, RELATIONS, NOTHING = 0, 1, 2
 
 # All float64, so that a model can store rows as one matrix.
 _SCALARS = (
-    "fixed count centre scale misfits last",
+    "fixed count centre scale misfits hopeless last",
     "agreement power bin sum summed before",  # of the daily profile
     "drift lately",
     "side pairs miss rough level",  # of the relations
@@ -40,7 +43,7 @@ NORM = np.dtype(
     [(name, "f8") for name in " ".join(_SCALARS).split()]
     + [("opening", "f8", OPENING), ("profile", "f8", BINS), ("visits", "f8", BINS), ("related", "f8", BANK)]
 )
-# One value as the networks see it. `value`, `season` and `peer` are squashed; `value` is NaN when there is none to show.
+# One value as the networks see it. `value`, `season` and `peer` are squashed; `value` is NaN if there is none.
 VIEW = np.dtype(
     [("centre", "f8"), ("scale", "f8"), ("value", "f4"), ("season", "f4"), ("peer", "f4"), ("warm", "?")], align=True
 )
@@ -73,7 +76,7 @@ def _open(norm: np.void) -> None:
 
 @njit(cache=True)
 def _restart(norm: np.void) -> None:
-    norm["count"], norm["misfits"], norm["pairs"], norm["summed"] = 0, 0, 0, 0
+    norm["count"], norm["misfits"], norm["hopeless"], norm["pairs"], norm["summed"] = 0, 0, 0, 0, 0
     norm["agreement"], norm["power"], norm["level"], norm["drift"], norm["lately"] = 0, 0, 0, 0, 0
     norm["visits"][:] = 0
 
@@ -82,15 +85,16 @@ def _restart(norm: np.void) -> None:
 def _learn_scale(norm: np.void, value: float) -> None:
     # One value adds at most a quarter to the variance of a channel that is past its youth.
     reach = max(OUTLYING, np.sqrt(min(norm["count"], MEMORY)) / 2)
-    z = min(max((value - norm["centre"]) / norm["scale"], -reach), reach) if norm["scale"] else 0.0
+    z = (value - norm["centre"]) / norm["scale"] if norm["scale"] else 0.0
     step, norm["last"] = abs(value - norm["last"]), value
-    if abs(z) >= OUTLYING or 0 < step < 1e-6 * norm["scale"]:
-        norm["misfits"] += 1
+    norm["misfits"] = norm["misfits"] + 1 if abs(z) >= OUTLYING else 0
+    if abs(z) >= HOPELESS or 0 < step < 1e-6 * norm["scale"]:
+        norm["hopeless"] += 1
     elif step:
-        norm["misfits"] = 0
-    if norm["misfits"] <= MISFITS_LEARNED:
+        norm["hopeless"] = 0
+    if not MISFITS_LEARNED < norm["misfits"] < MISFITS_BORNE:
         norm["count"] += 1
-        gain = 1 / min(norm["count"], MEMORY)
+        gain, z = 1 / min(norm["count"], MEMORY), min(max(z, -reach), reach)
         norm["centre"] += gain * z * norm["scale"]
         norm["scale"] = min(norm["scale"] * np.sqrt((1 - gain) * (1 + gain * z * z)), LARGEST)
 
@@ -220,7 +224,7 @@ def observe(norms: np.ndarray, rows: np.ndarray, values: np.ndarray, time_ms: in
         if rows[slot] < 0 or np.isnan(value):
             continue
         norm, value = norms[rows[slot]], min(max(value, -LARGEST), LARGEST)
-        if norm["misfits"] >= MISFITS_BORNE:
+        if norm["hopeless"] >= MISFITS_BORNE:
             _restart(norm)
         if norm["count"] < OPENING:
             norm["opening"][int(norm["count"])] = value
@@ -268,7 +272,8 @@ def fit_norms(values: np.ndarray, time_ms: np.ndarray) -> np.ndarray:
     known = norms["count"] >= WARM_UP
     # Relations learned on the way are measured in units that were still moving, so learn them again.
     settled = norms.copy()
-    settled["fixed"], settled["pairs"], settled["misfits"], settled["drift"] = RELATIONS, 0, 0, 0
+    settled["fixed"], settled["pairs"], settled["misfits"], settled["hopeless"] = RELATIONS, 0, 0, 0
+    settled["drift"] = 0
     follow(settled, np.where(known, values, np.nan), time_ms)
     settled["fixed"], settled["summed"], settled["drift"] = NOTHING, 0, 0
     settled[~known] = np.zeros((), NORM)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +54,7 @@ def solve(
     alpha, sigma = schedule
     levels = schedule.descent(steps)
     earlier, earlier_stride = None, 0.0
-    for level, lower in zip(levels, levels[1:], strict=False):
+    for level, lower in pairwise(levels):
         clean = alpha[level] * state - sigma[level] * denoise(state, level)
         stride = schedule.log_ratio(lower) - schedule.log_ratio(level)
         if sampler == "ddpm":

@@ -8,7 +8,7 @@ import numpy as np
 
 from detectors.base import Frame, Infer, Names, Scorer, Verdicts
 from detectors.diffusion import windows
-from detectors.diffusion.evidence import CEILING, LASTING, SCORES, weigh
+from detectors.diffusion.evidence import CEILING, ERRORS, SCORES, weigh
 from detectors.diffusion.norms import BANK, EVERYTHING, NORM, VIEW
 from detectors.diffusion.settings import MAX_WINDOW, Settings
 from detectors.diffusion.windows import GIVEN, PLACE, SERIES, Due, State
@@ -51,7 +51,7 @@ class DiffusionScorer(Scorer):
     def __init__(self, names: Names, infer: Infer) -> None:
         super().__init__(names, infer)
         self._series, self._places, self._norms = Table(SERIES), Table(PLACE), Table(NORM)
-        self._given, self._views, self._lasting = Table(GIVEN), Table(VIEW), Table(LASTING)
+        self._given, self._views, self._errors = Table(GIVEN), Table(VIEW), Table(ERRORS)
 
     @staticmethod
     def look_ahead(model: Model) -> int:
@@ -64,12 +64,12 @@ class DiffusionScorer(Scorer):
             "norms": self._norms,
             "given": self._given,
             "views": self._views,
-            "lasting": self._lasting,
+            "errors": self._errors,
         }
 
     def forget(self, series: np.ndarray, channels: np.ndarray) -> None:
         self._series.clear(series)
-        for table in (self._places, self._norms, self._lasting):
+        for table in (self._places, self._norms, self._errors):
             table.clear(channels)
         for table in (self._given, self._views):
             table.clear((channels[:, None] * MAX_WINDOW + np.arange(MAX_WINDOW)).ravel())
@@ -102,7 +102,7 @@ class DiffusionScorer(Scorer):
 
     def _state(self) -> State:
         channels = len(self.names.channels)
-        self._lasting.reserve(channels)
+        self._errors.reserve(channels)
         return State(
             self._series.reserve(len(self.names.series)),
             self._places.reserve(channels),
@@ -156,8 +156,8 @@ class DiffusionScorer(Scorer):
         return True
 
     def _refit(self, state: State, series_row: int, plan: _Plan) -> None:
-        rows = np.flatnonzero(state.places["placed"] & (state.places["series"] == series_row))
-        rows = rows[np.argsort(state.places["slot"][rows])]
+        placed = np.flatnonzero(state.places["placed"] & (state.places["series"] == series_row))
+        rows = placed[np.argsort(state.places["slot"][placed])].tolist()
         state.norms["fixed"][rows] = EVERYTHING
         if not plan.slots:
             return
@@ -176,15 +176,18 @@ class DiffusionScorer(Scorer):
         settings, samples = _plan(model).settings, due.samples
         first_cell = np.concatenate([[0], np.cumsum(samples["cells"], dtype=np.int64)])
         frame = Frame(
-            *(samples[field].copy() for field in ("series", "time_ms", "active")),
+            samples["series"].copy(),
+            samples["time_ms"].copy(),
+            samples["active"].copy(),
             first_cell,
-            *(due.cells[field].copy() for field in ("channel", "value")),
+            due.cells["channel"].copy(),
+            due.cells["value"].copy(),
         )
         if not len(samples):
             return Verdicts(frame, *np.zeros((4, 0)))
         answer = self.infer(model, {"cells": due.cells_seen, "traits": due.traits, "seed": due.seed})
         evidence, expected, spread, blame = weigh(
-            due, answer["imputed"], answer["spread"], self._lasting.rows, SCORES[settings.score], settings.persistence
+            due, answer["imputed"], answer["unit"], self._errors.rows, SCORES[settings.score], settings.persistence
         )
         if "disagreement" in answer:
             evidence += answer["disagreement"][samples["window"], samples["position"]]

@@ -16,7 +16,16 @@ Weight = Annotated[float, Meta(ge=0, le=100)]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    SCORING: ClassVar[tuple[str, ...]] = ("sampler", "steps", "samples", "start", "hop", "score", "persistence")
+    SCORING: ClassVar[tuple[str, ...]] = (
+        "sampler",
+        "steps",
+        "samples",
+        "start",
+        "hop",
+        "gpu_precision",
+        "score",
+        "persistence",
+    )
 
     window: Annotated[int, Meta(ge=2, le=MAX_WINDOW)] = 32
     block: Length = 4
@@ -39,8 +48,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     gpu_precision: Literal["float16", "float32"] = "float16"
 
     batch: Size = 32
-    training_steps: Annotated[int, Meta(ge=1)] = 4000
-    learning_rate: Annotated[float, Meta(gt=0, le=1)] = 2e-3
+    training_steps: Annotated[int, Meta(ge=1)] = 2000
+    learning_rate: Annotated[float, Meta(gt=0, le=1)] = 3e-3
+    noisiest_share: Share = 0.5
+    robust_from: Annotated[float, Meta(gt=0)] = 0.5
 
     def __post_init__(self) -> None:
         if self.hop + self.block > self.window:
@@ -58,19 +69,20 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return self.hop + self.block - 1
 
 
-_PAPERS = {"window": 100, "block": 10, "hop": 10, "channel_masks": False, "guided": False, "heads": 8}
+_PAPERS: dict[str, Any] = {"window": 100, "block": 10, "hop": 10, "channel_masks": False, "guided": False, "heads": 8}
 _PAPERS |= {"start": "noise", "persistence": 0, "batch": 64, "training_steps": 100_000, "learning_rate": 1e-4}
+_PAPERS |= {"noisiest_share": 0, "robust_from": 1000}
 
 
 class CurriculumSettings(Settings, frozen=True, kw_only=True):
     PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": _PAPERS
         | {"width": 256, "depth": 8, "feed_forward": 1024, "steps": 25, "samples": 8, "score": "absolute"}
-        | {"scattered_share": 0.5}
+        | {"curriculum_share": 2 / 3, "scattered_share": 0.5}
     }
     TINY: ClassVar[dict[str, Any]] = {"width": 16, "depth": 1, "feed_forward": 16, "batch": 8, "training_steps": 30}
 
-    curriculum: bool = True
+    curriculum_share: Annotated[float, Meta(ge=0, le=0.9)] = 0.2
     scattered_share: Share = 0.1
     velocity_weight: Weight = 0.1
     acceleration_weight: Weight = 0.05
@@ -92,8 +104,7 @@ class TfcidSettings(Settings, frozen=True, kw_only=True):
     feed_forward: Size = 32
     schedule: Literal["cosine", "quadratic"] = "quadratic"
     batch: Size = 16
-    training_steps: Annotated[int, Meta(ge=1)] = 2000
-    learning_rate: Annotated[float, Meta(gt=0, le=1)] = 3e-3
+    training_steps: Annotated[int, Meta(ge=1)] = 1200
 
     unconditional: bool = False
     frequency_layers: Annotated[int, Meta(ge=0, le=32)] = 1

@@ -1,4 +1,4 @@
-"""`tfcid`: a denoiser with attention over time and over channels, contrasted with a second stream that reads spectra."""
+"""`tfcid`: a denoiser that attends over time and over channels, contrasted with a stream that reads spectra."""
 
 import math
 from collections.abc import Callable
@@ -119,14 +119,15 @@ class Tfcid(Imputer):
             skips.append(skip)
         total = sum(skips[1:], skips[0]) / math.sqrt(len(skips))
         weights = (observed / observed.sum(-1, keepdim=True).clamp(min=1))[:, :, None]
-        return Prediction(*self.write(total).unbind(-1), self.summarise((weights @ total)[:, :, 0]))
+        middle, log_width = self.write(total).unbind(-1)
+        return Prediction(middle, log_width, self.summarise((weights @ total)[:, :, 0]))
 
-    def extras(self, inputs: Tensors, task: Task, last: Prediction) -> Tensors:
+    def extras(self, inputs: Tensors, task: Task, summary: Tensor | None) -> Tensors:
         if self.frequency is None:
             return {}
-        assert last.summary is not None
+        assert summary is not None
         value = inputs["cells"][:, 0]
-        by_pass = symmetric_kl(last.summary.unflatten(0, (-1, len(value))), self.frequency(value))
+        by_pass = symmetric_kl(summary.unflatten(0, (-1, len(value))), self.frequency(value))
         # Each position from the passes that hid it.
         hid = task.hidden.amax(-1).view_as(by_pass)
         disagreement = (by_pass * hid).sum(0) / hid.sum(0).clamp(min=1)
@@ -137,9 +138,9 @@ class Tfcid(Imputer):
         attempt = self.attempt(batch, task, self.levels_up_to(batch, 1), stage=2)
         if self.frequency is None:
             return attempt.loss
-        assert attempt.prediction.summary is not None
+        assert attempt.summary is not None
         reversal = self.settings.adversarial_weight * max(progress - ADVERSARIAL_FROM, 0) / (1 - ADVERSARIAL_FROM)
-        by_position = contrast(attempt.prediction.summary.float(), self.frequency(batch["cells"][:, 0]), reversal)
+        by_position = contrast(attempt.summary.float(), self.frequency(batch["cells"][:, 0]), reversal)
         disagreement = masked_mean(by_position, task.hidden.amax(-1))
         self.usual_disagreement.lerp_(disagreement.detach() + 1e-4, 0.05)
         return attempt.loss + disagreement

@@ -86,7 +86,8 @@ class Due(NamedTuple):
 
     def trimmed(self) -> "Due":
         windows, samples, cells = self.filled
-        return Due(*(array[:windows] for array in self[:3]), self.samples[:samples], self.cells[:cells], self.filled)
+        by_window = self.cells_seen[:windows], self.traits[:windows], self.seed[:windows]
+        return Due(*by_window, self.samples[:samples], self.cells[:cells], self.filled)
 
 
 @njit(cache=True)
