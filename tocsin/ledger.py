@@ -78,6 +78,8 @@ class Ledger:
             return [] if entry.is_firing else [self._end(self.firing.pop(entry.slot), alert, place)]
         if not entry.is_firing:
             return [self._end(entry, alert, place)]
+        if earlier and earlier.first.published_ms > place.published_ms:
+            return []  # read out of turn, from the partition that the series had before the topic grew
         self.firing[entry.slot] = entry
         if not earlier:
             return [entry]

@@ -57,7 +57,11 @@ class Notifier:
             log.info("ready", firing=len(self._ledger.firing), to=[receiver.title for receiver in self._receivers])
             for receiver in self._receivers:
                 tasks.create_task(receiver.run())
-            await self._follow_pipeline(wire)
+            tasks.create_task(self._follow_pipeline(wire))
+            while True:
+                await asyncio.sleep(SURVEY_S)
+                await wire.watch([])  # the topic may have grown
+                cursors += (Cursor(TopicPartition(topic, n)) for n in range(len(cursors), wire.partition_count(topic)))
 
     async def _take(self, _: TopicPartition, fetch: Fetch[Cursor]) -> None:
         for cursor, fetched in fetch:

@@ -10,6 +10,8 @@ from tocsin.ui.watcher import Watcher
 
 LAGGING_MS = 30_000
 RECENT_MS = 15 * 60_000
+# Some series are always new, and no news.
+WARMING_SHARE = 0.1
 
 
 class Finding(NamedTuple):
@@ -58,13 +60,13 @@ def diagnose(watcher: Watcher) -> Iterator[Finding]:
     if lately:
         causes = ", ".join(cause for cause, _ in Counter(one.cause for one in lately).most_common())
         latest = lately[-1]
-        text = f"Input is being rejected ({causes}). {in_words(now_ms() - latest.published_ms)} ago: {latest.reason}"
+        text = f"Input was rejected ({causes}), last {in_words(now_ms() - latest.published_ms)} ago: {latest.reason}"
         yield Finding(not has_scores and settings.publish_scores == "all", text)
     if settings.publish_scores != "all":
         yield Finding(False, "Only anomalous scores are published, so other series and warm-up cannot be seen here.")
-    elif warming_up := watcher.warming_up():
+    elif (warming_up := watcher.warming_up()) > WARMING_SHARE * series:
         text = f"{warming_up:,} of {series:,} series {'is' if warming_up == 1 else 'are'} warming up"
-        yield Finding(False, f"{text}, which takes about 60 samples. Until then a series cannot alert.")
+        yield Finding(False, f"{text}, which takes about 65 samples. Until then a series cannot alert.")
     elif not has_scores and not lately and survey.instances and survey.records(survey.inputs):
         yield Finding(False, "No score has been published lately. Is input still sent? Does a rule `ignore` it?")
     if watcher.scores_passed_over:

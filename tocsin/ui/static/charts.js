@@ -13,8 +13,16 @@ function bandOutline(line, x) {
     if (line.lower[index] != null && line.upper[index] != null) run.push(index);
     else if (run.length) {
       const back = [...run].reverse();
-      outline.x = outline.x.concat(run.map((at) => x[at]), back.map((at) => x[at]), null);
-      outline.y = outline.y.concat(run.map((at) => line.upper[at]), back.map((at) => line.lower[at]), null);
+      outline.x = outline.x.concat(
+        run.map((at) => x[at]),
+        back.map((at) => x[at]),
+        null,
+      );
+      outline.y = outline.y.concat(
+        run.map((at) => line.upper[at]),
+        back.map((at) => line.lower[at]),
+        null,
+      );
       run = [];
     }
   }
@@ -22,7 +30,8 @@ function bandOutline(line, x) {
 }
 
 function channelTraces(line) {
-  const x = line.time.map(utc), { value, lower, upper, score } = line;
+  const x = line.time.map(utc),
+    { value, lower, upper, score } = line;
   const where = (isWanted) => {
     const points = [...x.keys()].filter((at) => value[at] !== null && isWanted(at));
     return { x: points.map((at) => x[at]), y: points.map((at) => value[at]), mode: "markers", hoverinfo: "skip" };
@@ -49,7 +58,8 @@ function alertShapes(alerts, [from, to]) {
     .filter((alert) => alert.started_at <= to && (alert.ended_at ?? to) >= from)
     .slice(-300)
     .flatMap((alert) => {
-      const x0 = utc(Math.max(alert.started_at, from)), x1 = utc(Math.min(alert.ended_at ?? to, to));
+      const x0 = utc(Math.max(alert.started_at, from)),
+        x1 = utc(Math.min(alert.ended_at ?? to, to));
       const tall = { yref: "paper", y0: 0, y1: 1, layer: "below", x0 };
       const edge = { ...tall, type: "line", x1: x0, opacity: 0.5, line: { color: colour("alarm"), width: 1 } };
       const span = { ...tall, type: "rect", x1, fillcolor: colour("alarm-wash"), line: { width: 0 } };
@@ -59,10 +69,11 @@ function alertShapes(alerts, [from, to]) {
 
 function layout(height, range, shapes, yaxis) {
   const axis = { gridcolor: colour("grid"), zeroline: false };
+  const numbers = { exponentformat: "SI", minexponent: 4, separatethousands: true };
   return {
     height,
     shapes,
-    margin: { l: 58, r: 12, t: 8, b: 36 },
+    margin: { l: 64, r: 12, t: 8, b: 36 },
     showlegend: false,
     hovermode: "x unified",
     hoverlabel: { bgcolor: colour("card"), bordercolor: colour("rule"), font: { color: colour("ink") } },
@@ -70,7 +81,7 @@ function layout(height, range, shapes, yaxis) {
     plot_bgcolor: colour("card"),
     font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("soft") },
     xaxis: { ...axis, type: "date", range: range.map(utc), hoverformat: "%Y-%m-%d %H:%M:%S", spikethickness: 1 },
-    yaxis: { ...axis, type: "linear", fixedrange: true, nticks: 6, exponentformat: "SI", minexponent: 4, ...yaxis },
+    yaxis: { ...axis, ...numbers, type: "linear", fixedrange: true, nticks: 6, ticklabelstandoff: 6, ...yaxis },
   };
 }
 
@@ -83,7 +94,8 @@ function clearPanels(holder, keep = 0) {
 
 // `channels` have a `heading` and a `line`. `onZoom` gets a range, or null to undo it.
 function drawPanels(holder, channels, score, alerts, range, onZoom) {
-  const shapes = alertShapes(alerts, range), height = [340, 205][channels.length - 1] ?? 170;
+  const shapes = alertShapes(alerts, range),
+    height = channels.length === 1 ? 340 : 175;
   const dashed = { color: colour("alarm"), width: 1, dash: "dot" };
   const threshold = { type: "line", xref: "paper", x0: 0, x1: 1, y0: 1, y1: 1, line: dashed };
   const top = 1.15 * score.value.reduce((most, value) => Math.max(most, value), 1);

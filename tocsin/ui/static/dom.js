@@ -34,6 +34,12 @@ const utc = (ms) => new Date(ms).toJSON()?.slice(0, -1).replace("T", " ") ?? "";
 const moment = (ms) => utc(ms).slice(utc(ms).slice(0, 10) === utc(Date.now()).slice(0, 10) ? 11 : 0, 19);
 
 function inWords(ms) {
-  const [unit, size] = [["d", 864e5], ["h", 36e5], ["min", 6e4], ["s", 1e3]].find(([, size]) => ms >= 2 * size) ?? [];
+  const [unit, size] =
+    [
+      ["d", 864e5],
+      ["h", 36e5],
+      ["min", 6e4],
+      ["s", 1e3],
+    ].find(([, size]) => ms >= 2 * size) ?? [];
   return unit ? `${Math.round(ms / size)} ${unit}` : `${+(ms / 1000).toFixed(3)} s`;
 }

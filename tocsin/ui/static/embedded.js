@@ -11,7 +11,10 @@ function matches(query) {
 
 // With a point beyond each end, since those of a thinned line can be far apart.
 function within(line, [from, to]) {
-  const start = Math.max(0, line.time.findLastIndex((ms) => ms <= from));
+  const start = Math.max(
+    0,
+    line.time.findLastIndex((ms) => ms <= from),
+  );
   const end = line.time.findIndex((ms) => ms >= to) + 1 || line.time.length;
   return Object.fromEntries(Object.entries(line).map(([name, column]) => [name, column.slice(start, end)]));
 }

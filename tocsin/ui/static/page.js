@@ -2,8 +2,10 @@
 // The page: what is chosen, and what is shown of it. The address after # names the series and the alert.
 
 const POLL_MS = 2000;
-const FIRST_CHANNELS = 4, MOST_CHANNELS = 16;
-const SAMPLES_BEFORE = 150, SAMPLES_AFTER = 60;
+const FIRST_CHANNELS = 4,
+  MOST_CHANNELS = 16;
+const SAMPLES_BEFORE = 150,
+  SAMPLES_AFTER = 60;
 const SPANS = { "15 min": 9e5, "1 h": 36e5, "1 d": 864e5, "7 d": 6048e5 };
 const ENDINGS = {
   recovered: "back to normal",
@@ -14,7 +16,9 @@ const ENDINGS = {
 };
 
 const view = { tab: "alerts", series: null, alert: null, span: null, channels: null, opened: new Set() };
-let turn = 0, isDragging = false, drawnFrom = "";
+let turn = 0,
+  isDragging = false,
+  drawnFrom = "";
 
 const link = (series, alert) => `#series=${series}${alert ? `&alert=${alert}` : ""}`;
 const empty = (title, text) => el("p", { class: "empty" }, el("b", {}, title), text);
@@ -42,23 +46,31 @@ function showStatus({ title, firing, figures, models, findings, loading }) {
 }
 
 function showFindings(findings) {
-  paint(byId("findings"), findings.map(({ is_fault, text }) => el("p", { class: is_fault ? "fault" : "note" }, text)));
+  const withCode = (text) => text.split("`").map((piece, index) => (index % 2 ? el("code", {}, piece) : piece));
+  const line = ({ is_fault, text }) => el("p", { class: is_fault ? "fault" : "note" }, withCode(text));
+  paint(byId("findings"), findings.map(line));
 }
 
 function alertRow(alert) {
-  const subject = `${describe(alert)} `, isChosen = alert.id === view.alert;
+  const subject = `${describe(alert)} `,
+    isChosen = alert.id === view.alert;
   return el(
     "a",
     { class: `row ${alert.state}`, href: link(alert.series, alert.id), "aria-current": isChosen },
     el("div", {}, named(alert)),
     el("time", { class: "soft" }, moment(alert.started_at)),
-    el("p", {}, alert.summary.startsWith(subject) ? alert.summary.slice(subject.length).replace(/^is /, "") : alert.summary),
+    el(
+      "p",
+      {},
+      alert.summary.startsWith(subject) ? alert.summary.slice(subject.length).replace(/^is /, "") : alert.summary,
+    ),
   );
 }
 
 function groupRow({ started_at, count, alerts }) {
   if (count === 1) return alertRow(alerts[0]);
-  const key = `${alerts[0].state} ${started_at}`, isOpen = view.opened.has(key);
+  const key = `${alerts[0].state} ${started_at}`,
+    isOpen = view.opened.has(key);
   const names = [...new Set(alerts.map((alert) => alert.name))];
   const toggle = (event) => {
     event.preventDefault();
@@ -70,7 +82,11 @@ function groupRow({ started_at, count, alerts }) {
     { open: isOpen ? "" : undefined },
     el(
       "summary",
-      { class: `row ${alerts[0].state}`, onclick: toggle, "aria-current": !isOpen && alerts.some(({ id }) => id === view.alert) },
+      {
+        class: `row ${alerts[0].state}`,
+        onclick: toggle,
+        "aria-current": !isOpen && alerts.some(({ id }) => id === view.alert),
+      },
       el("div", {}, el("b", {}, `${number(count)} began together`)),
       el("time", { class: "soft" }, moment(started_at)),
       el("p", {}, names.slice(0, 4).join(", ") + (names.length > 4 ? ", …" : "")),
@@ -88,7 +104,8 @@ function alertList({ firing, ended }, query) {
     andMore(groups.reduce((left, group) => left - group.count, count)),
   ];
   return [
-    (source.isLive || firing.count) && section(source.isLive ? "Firing" : "Firing at the end", firing, "Nothing is firing."),
+    (source.isLive || firing.count) &&
+      section(source.isLive ? "Firing" : "Firing at the end", firing, "Nothing is firing."),
     section(source.isLive ? "Recent" : "Ended", ended, "No alert has ended."),
   ];
 }
@@ -106,8 +123,10 @@ function seriesList({ count, series }, query) {
 function story(alert) {
   const facts = [
     `Began ${utc(alert.started_at).slice(0, 19)} UTC`,
-    alert.ended_at !== null && `ended after ${inWords(alert.ended_at - alert.started_at)}: ${ENDINGS[alert.end_reason]}`,
-    alert.peak_score !== null && `${alert.ended_at === null ? "fired at a" : "peak"} score of ${alert.peak_score.toFixed(1)}`,
+    alert.ended_at !== null &&
+      `ended after ${inWords(alert.ended_at - alert.started_at)}: ${ENDINGS[alert.end_reason]}`,
+    alert.peak_score !== null &&
+      `${alert.ended_at === null ? "fired at a" : "peak"} score of ${alert.peak_score.toFixed(1)}`,
   ];
   return el(
     "div",
@@ -119,11 +138,13 @@ function story(alert) {
 
 function rangeOf(about, alert, span) {
   if (Array.isArray(span)) return span;
-  const step = about.step_ms || 1000, silent = about.alerts.filter((one) => one.kind === "no_data");
+  const step = about.step_ms || 1000,
+    silent = about.alerts.filter((one) => one.kind === "no_data");
   const last = Math.max(about.last_ms, ...silent.map((one) => one.fired_at)) + step;
   let [from, to] = [last - (SPANS[span] ?? Infinity), last];
   if (span === "alert") {
-    const end = alert.ended_at ?? Infinity, before = Math.max(SAMPLES_BEFORE * step, Math.min(end, last) - alert.started_at);
+    const end = alert.ended_at ?? Infinity,
+      before = Math.max(SAMPLES_BEFORE * step, Math.min(end, last) - alert.started_at);
     [from, to] = [alert.started_at - before, Math.min(last, end + SAMPLES_AFTER * step)];
   }
   return [to > about.first_ms ? Math.max(from, about.first_ms) : from, Math.max(to, from + step)];
@@ -144,33 +165,64 @@ async function detail() {
     about.step_ms && `a sample about every ${inWords(about.step_ms)}`,
     about.channels.length && `the latest at ${moment(about.last_ms)} UTC`,
     about.model && `scored by ${about.model}`,
-  ].filter(Boolean).join(" · ");
-  const head = [el("h1", {}, named(about)), el("p", { class: "soft" }, facts.replace(/^./, (first) => first.toUpperCase())), told && story(told)];
+  ]
+    .filter(Boolean)
+    .join(" · ");
+  const head = [
+    el("h1", {}, named(about)),
+    el(
+      "p",
+      { class: "soft" },
+      facts.replace(/^./, (first) => first.toUpperCase()),
+    ),
+    told && story(told),
+  ];
   const drawn = about.drawn ?? [...about.channels.keys()];
   if (!drawn.length) return { head: [head, empty("No chart", "No samples of this series are held here.")] };
 
   const blame = new Map(told?.channels.map((culprit) => [about.channels.indexOf(culprit.channel), culprit.blame]));
   const ranked = [...new Set([...blame.keys(), ...drawn])].filter((index) => drawn.includes(index));
   const shown = view.channels ?? ranked.slice(0, FIRST_CHANNELS);
-  const span = view.span ?? (alert ? "alert" : "all"), range = rangeOf(about, alert, span);
+  const span = view.span ?? (alert ? "alert" : "all"),
+    range = rangeOf(about, alert, span);
   const chart = await source.chart(about.id, range, shown);
 
-  const spans = Object.keys(SPANS).filter((name) => SPANS[name] < about.last_ms - about.first_ms && SPANS[name] > 10 * about.step_ms);
-  const key = [["value", "value"], ["band", "expected"], ["span", "alert"]].map(([kind, word]) => el("span", { class: kind }, word));
-  const ranges = [alert && "alert", ...spans, "all"].filter(Boolean);
-  head.push(el(
-    "div",
-    { class: "toolbar" },
-    el("div", { class: "legend soft" }, key, "Times in UTC. Drag to zoom."),
-    el("div", { class: "choices" }, ranges.map((name) => button(name, name === span, change({ span: name })))),
-  ));
+  const spans = Object.keys(SPANS).filter(
+    (name) => SPANS[name] < about.last_ms - about.first_ms && SPANS[name] > 10 * about.step_ms,
+  );
+  const key = [
+    ["value", "value"],
+    ["band", "expected"],
+    ["span", "alert"],
+  ].map(([kind, word]) => el("span", { class: kind }, word));
+  const ranges = alert || spans.length || span !== "all" ? [alert && "alert", ...spans, "all"].filter(Boolean) : [];
+  head.push(
+    el(
+      "div",
+      { class: "toolbar" },
+      el("div", { class: "legend soft" }, key, "Times in UTC. Drag to zoom."),
+      el(
+        "div",
+        { class: "choices" },
+        ranges.map((name) => button(name, name === span, change({ span: name }))),
+      ),
+    ),
+  );
   const toggle = (index) => () => {
     const isOn = shown.includes(index);
     change({ channels: isOn ? shown.filter((other) => other !== index) : [...shown, index].slice(-MOST_CHANNELS) })();
   };
   const foot = ranked.length > FIRST_CHANNELS && [
-    el("p", { class: "soft", "data-shown": `${about.id} ${shown}` }, `${shown.length} of ${number(about.channels.length)} channels`),
-    el("div", { class: "choices" }, drawn.map((index) => button(about.channels[index], shown.includes(index), toggle(index)))),
+    el(
+      "p",
+      { class: "soft", "data-shown": `${about.id} ${shown}` },
+      `${shown.length} of ${number(about.channels.length)} channels`,
+    ),
+    el(
+      "div",
+      { class: "choices" },
+      drawn.map((index) => button(about.channels[index], shown.includes(index), toggle(index))),
+    ),
   ];
   if (!chart.score.time.length) {
     const text = "The page holds the latest samples, and those around the alerts that it has seen.";
@@ -178,7 +230,10 @@ async function detail() {
   }
   const share = (index) => Math.round(100 * (blame.get(index) ?? 0));
   const channels = shown.map((index) => ({
-    heading: [about.channels[index], ranked.length > 1 && share(index) && el("span", { class: "tag blame" }, `${share(index)}% of the blame`)],
+    heading: [
+      about.channels[index],
+      ranked.length > 1 && share(index) >= 5 && el("span", { class: "tag blame" }, `${share(index)}% of the blame`),
+    ],
     line: chart.lines[index],
   }));
   const identity = JSON.stringify([view, range, about.alerts, source.isLive && chart]);
@@ -206,7 +261,9 @@ async function chooseFirst() {
 const isChosen = () => document.body.classList.contains("chosen");
 
 async function refresh() {
-  const mine = ++turn, query = byId("search").value.trim(), tab = view.tab;
+  const mine = ++turn,
+    query = byId("search").value.trim(),
+    tab = view.tab;
   for (const name of ["alerts", "series"]) byId(`tab-${name}`).setAttribute("aria-pressed", name === tab);
   try {
     if (!isChosen()) await chooseFirst();

@@ -1,0 +1,123 @@
+"""The webhook's bookkeeping, round by round, against a real HTTP server."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import aiohttp
+import pytest
+from yarl import URL
+
+from stream.kafka.wire import now_ms
+from stream.settings import Settings
+from tests.support.alerting import MINUTE_MS, ended, fired, webhook
+from tocsin.delivery.receiver import SETTLE_MS, Freshness, Undelivered
+from tocsin.delivery.webhook import Webhook
+from tocsin.ledger import Ledger, Place
+
+
+class Process:
+    """One life of `tocsin notify`, which begins by reading the whole topic."""
+
+    def __init__(self, hook, session, topic, marks):
+        self.topic, self.ledger, self.freshness, self.read = topic, Ledger(), Freshness(15 * MINUTE_MS), 0
+        settings = Settings(webhook_wait=0)
+        self.receiver = Webhook(URL(hook.url), session, self.freshness, settings, marks, lambda: {0: self.read})
+        self.publish()
+
+    def publish(self, *events):
+        self.topic += [(event, now_ms()) for event in events]
+        for offset, (event, published_ms) in list(enumerate(self.topic))[self.read :]:
+            for entry in self.ledger.add(event, Place(0, offset, published_ms)):
+                self.receiver.note(entry)
+        self.read = len(self.topic)
+
+    async def round(self, *events):
+        self.publish(*events)
+        await self.receiver.deliver()
+
+
+@asynccontextmanager
+async def lives(hook):
+    async with aiohttp.ClientSession() as session:
+        topic = []
+        yield lambda earlier=None: Process(hook, session, topic, earlier.receiver.marks if earlier else {})
+
+
+def scenario(story):
+    def test():
+        async def tell(hook):
+            async with lives(hook) as start:
+                await story(hook, start)
+
+        with webhook() as hook:
+            asyncio.run(tell(hook))
+
+    return test
+
+
+@scenario
+async def test_a_backlog_pages_nobody_even_when_its_ends_come_later(hook, start):
+    process, old = start(), fired("old", 600)
+    await process.round(old)
+    await process.round(ended(old))
+    process.freshness.worked_through_ms = now_ms() + SETTLE_MS
+    await process.round(fired("new"))
+    assert hook.heard() == [("new", "firing")]
+
+
+@scenario
+async def test_an_old_alert_that_lasts_is_sent_once_settled_also_across_restarts(hook, start):
+    first = start()
+    await first.round(fired("old", 600), fired("new"))
+    second = start(first)
+    await second.round()
+    assert hook.heard() == [("new", "firing")]
+    second.freshness.worked_through_ms = now_ms() + SETTLE_MS
+    await second.round()
+    third = start(second)
+    third.freshness.worked_through_ms = now_ms() + SETTLE_MS
+    await third.round()
+    assert hook.heard() == [("new", "firing"), ("old", "firing")]
+
+
+@scenario
+async def test_who_was_told_of_an_alert_hears_of_its_end_however_late(hook, start):
+    first, told, untold = start(), fired("told", 600), fired("untold", 600)
+    first.freshness.worked_through_ms = now_ms() + 2 * SETTLE_MS
+    await first.round(told)
+    first.publish(ended(told), untold, ended(untold))
+    await start(first).round()
+    assert hook.heard() == [("told", "firing"), ("told", "resolved")]
+
+
+@scenario
+async def test_a_failure_loses_nothing_and_a_short_alert_meanwhile_comes_once(hook, start):
+    first, short = start(), fired("short")
+    hook.answer = lambda body: 503
+    with pytest.raises(Undelivered, match="503"):
+        await first.round(fired("long"), short)
+    hook.answer = lambda body: 200
+    await start(first).round(ended(short))
+    assert hook.heard() == [("long", "firing"), ("short", "resolved")]
+
+
+@scenario
+async def test_an_end_that_comes_while_its_start_is_on_its_way_follows_it(hook, start):
+    process, alert, loop = start(), fired("a", 600), asyncio.get_running_loop()
+    process.freshness.worked_through_ms = now_ms() + 2 * SETTLE_MS
+    hook.answer = lambda body: loop.call_soon_threadsafe(process.publish, ended(alert)) and 200
+    await process.round(alert)
+    await process.round()
+    assert hook.heard() == [("a", "firing"), ("a", "resolved")]
+
+
+@scenario
+async def test_messages_shrink_until_they_fit(hook, start):
+    process = start()
+    hook.answer = lambda body: 413 if len(body["alerts"]) > 3 else 200
+    process.publish(*(fired(f"s{number}") for number in range(8)))
+    for _ in range(2):
+        with pytest.raises(Undelivered):
+            await process.round()
+    await process.round()
+    assert hook.heard() == [(f"s{number}", "firing") for number in range(8)]

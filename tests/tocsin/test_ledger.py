@@ -1,0 +1,37 @@
+from tests.support.alerting import ended, fired
+from tocsin import ledger
+from tocsin.ledger import Ledger, Place
+
+
+def changes(book, *events, published_ms=0):
+    entries = [
+        entry for offset, event in enumerate(events) for entry in book.add(event, Place(0, offset, published_ms))
+    ]
+    return [(entry.alert.id, entry.alert.state) for entry in entries]
+
+
+def test_events_that_a_crash_repeats_change_nothing():
+    book, first, second = Ledger(), fired("a", 9), fired("a")
+    said = changes(book, first, first, ended(first), second, first, ended(first), second)
+    assert said == [(first.id, "firing"), (first.id, "resolved"), (second.id, "firing")]
+    assert [entry.alert for entry in book.firing.values()] == [second]
+
+
+def test_an_alert_that_never_ends_is_ended_by_the_next_of_its_series_and_kind():
+    book, first, silence, second = Ledger(), fired("a", 9), fired("a", 5, kind="no_data"), fired("a")
+    assert changes(book, first, silence, second)[2:] == [(first.id, "resolved"), (second.id, "firing")]
+    assert [entry.alert.id for entry in book.firing.values()] == [second.id, silence.id]
+
+
+def test_an_older_alert_that_is_read_late_ends_no_newer_one():
+    book, old, new = Ledger(), fired("a", 9), fired("a")
+    changes(book, new, published_ms=2)
+    assert changes(book, old, ended(old), published_ms=1) == [(old.id, "resolved")]
+    assert [entry.alert for entry in book.firing.values()] == [new]
+
+
+def test_it_forgets_old_endings_and_no_firing_alert(monkeypatch):
+    monkeypatch.setattr(ledger, "REMEMBERED_ENDINGS", 3)
+    book, lasting = Ledger(), fired("lasting")
+    changes(book, lasting, *(ended(fired(f"s{number}")) for number in range(9)))
+    assert [entry.alert.name for entry in book] == ["lasting", "s6", "s7", "s8"]
