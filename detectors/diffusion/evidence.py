@@ -9,6 +9,7 @@ from detectors.diffusion.windows import Due
 SURPRISE, ABSOLUTE, SQUARED = 0, 1, 2
 SCORES = {"surprise": SURPRISE, "absolute": ABSOLUTE, "squared": SQUARED}
 CEILING = 199.0
+CHANNEL_FAMILY = 1
 LASTING_GAIN = 0.05
 ERRORS = np.dtype(
     [
@@ -60,6 +61,8 @@ def weigh(
                 guess = imputed[window, family, position, slot]
                 miss = due.cells_seen[window, 0, position, slot] - guess
                 width = _width(own, family, miss, units[window, family, position, slot])
+                if family == CHANNEL_FAMILY:
+                    width = np.sqrt(width * width + cell["doubt"])
                 error = miss / width
                 part += _surprise(error) if score == SURPRISE else abs(miss) if score == ABSOLUTE else miss * miss
                 # Show the expectation that the value breaks most.

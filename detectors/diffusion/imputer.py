@@ -170,17 +170,12 @@ class Imputer(Network):
     def training_loss(self, batch: Tensors, progress: float) -> Tensor: ...
 
     def lessons(self, histories: Sequence[History], disturbed: Sequence[History]) -> Lessons:
-        first, norms = histories[0], self.norms.cpu().numpy().reshape(-1).view(NORM)
-        self._samples = sum(len(history.time_ms) for history in histories)
-        if len(histories) > 1:
-            norms = norms[:0]
-        elif self.training:
-            norms = np.concatenate([fit_norms(values, first.time_ms) for values in banks(first)])
-            self.channels, self.series_seed[0] = sorted(first.channels), seed_of(first.key)
-        elif self.series_seed[0] != seed_of(first.key) or len(norms) != len(first.channels):
-            norms = norms[:0]
-        if self.training:
-            self.norms = torch.tensor(norms.view(np.float64).reshape(-1, self.norms.shape[1]), device=self.norms.device)
+        norms, self._samples = np.zeros(0, NORM), sum(len(history.time_ms) for history in histories)
+        if len(histories) == 1:
+            (only,) = histories
+            norms = np.concatenate([fit_norms(values, only.time_ms) for values in banks(only)])
+            self.channels, self.series_seed[0] = sorted(only.channels), seed_of(only.key)
+        self.norms = self.norms.new_tensor(norms.view(np.float64).reshape(-1, self.norms.shape[1]))
         return WindowLessons(histories, disturbed, norms, self.settings)
 
     def recipe(self, samples: int, pretrained: bool) -> Recipe:

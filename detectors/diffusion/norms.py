@@ -45,7 +45,16 @@ NORM = np.dtype(
 )
 # One value as the networks see it. `value`, `season` and `peer` are squashed; `value` is NaN if there is none.
 VIEW = np.dtype(
-    [("centre", "f8"), ("scale", "f8"), ("value", "f4"), ("season", "f4"), ("peer", "f4"), ("warm", "?")], align=True
+    [
+        ("centre", "f8"),
+        ("scale", "f8"),
+        ("value", "f4"),
+        ("season", "f4"),
+        ("peer", "f4"),
+        ("doubt", "f4"),  # the variance that missing peers add to the error of `peer`
+        ("warm", "?"),
+    ],
+    align=True,
 )
 
 
@@ -139,16 +148,28 @@ def _shift(norm: np.void, deviation: float) -> float:
 
 
 @njit(cache=True)
+def _explained(lower: np.ndarray, covariances: np.ndarray) -> float:
+    """The variance that a regression explains, from the Cholesky factor of its inputs' covariance."""
+    for i in range(len(covariances)):
+        for j in range(i):
+            covariances[i] -= lower[i, j] * covariances[j]
+        covariances[i] /= lower[i, i]
+    return (covariances**2).sum()
+
+
+@njit(cache=True)
 def _guess_from_peers(norms: np.ndarray, rows: np.ndarray, deviation: np.ndarray, views: np.ndarray) -> None:
     """Ridge regression of each side on the other, solved afresh so that any channel may be missing."""
     count = len(rows)
     given, lower, weights = np.empty(count, np.int64), np.empty((count, count)), np.empty(count)
     for side in range(2):
-        size = 0
+        size, complete = 0, True
         for slot in range(count):
-            if not np.isnan(deviation[slot]) and norms[rows[slot]]["side"] != side and norms[rows[slot]]["pairs"]:
-                given[size] = slot
-                size += 1
+            if rows[slot] < 0 or not norms[rows[slot]]["pairs"]:
+                complete = False
+            elif norms[rows[slot]]["side"] != side:
+                given[size], present = slot, not np.isnan(deviation[slot])
+                size, complete = size + present, complete and present
         for i in range(size):
             related = norms[rows[given[i]]]["related"]
             rest = related[given[i]] + RIDGE
@@ -173,6 +194,9 @@ def _guess_from_peers(norms: np.ndarray, rows: np.ndarray, deviation: np.ndarray
                 for i in range(size):
                     total += related[given[i]] * weights[i]
                 views[slot]["peer"] = min(max(total, -LARGEST_SQUASHED), LARGEST_SQUASHED)
+                if not complete:
+                    unexplained = related[slot] - _explained(lower, related[given[:size]])
+                    views[slot]["doubt"] = max(unexplained - norms[rows[slot]]["miss"], 0)
 
 
 @njit(cache=True)
@@ -220,7 +244,7 @@ def observe(norms: np.ndarray, rows: np.ndarray, values: np.ndarray, time_ms: in
     for slot in range(len(rows)):
         view, value = views[slot], values[slot]
         view["value"], view["season"], view["peer"], view["warm"] = np.nan, 0, 0, False
-        view["centre"], view["scale"] = 0, 0
+        view["centre"], view["scale"], view["doubt"] = 0, 0, 0
         if rows[slot] < 0 or np.isnan(value):
             continue
         norm, value = norms[rows[slot]], min(max(value, -LARGEST), LARGEST)

@@ -115,10 +115,11 @@ class DiffusionScorer(Scorer):
         """Give new channels their slots, and fit series to a model that is new to them. Both are rare."""
         plan, places, sample_of_cell = _plan(model), state.places, frame.sample_of_cell
         stale = np.flatnonzero(state.series["model"][frame.series] != model.fingerprint)
-        for series_row in np.unique(frame.series[stale]):
+        for series_row, first in zip(*np.unique(frame.series[stale], return_index=True), strict=True):
             series = state.series[series_row]
             was_new = series["model"] == 0
             series["model"], series["seed"] = model.fingerprint, seed_of(self.names.series[series_row])
+            series["alike"] = was_new and self._is_alike(frame, stale[first], plan)
             if was_new:
                 series["slots"] = len(plan.slots)
             else:
@@ -130,7 +131,7 @@ class DiffusionScorer(Scorer):
         for cell in sorted(cells, key=lambda cell: (sample_of_cell[cell], self.names.channels[frame.channel[cell]])):
             row, series_row = frame.channel[cell], frame.series[sample_of_cell[cell]]
             places[row] = True, series_row, self._slot(state, series_row, row, plan)
-            self._borrow_norm(state, row, plan, frame.value[cell])
+            self._borrow_norm(state, row, plan)
 
     def _slot(self, state: State, series_row: int, row: int, plan: _Plan) -> int:
         if self.names.channels[row] in plan.slots:
@@ -138,21 +139,25 @@ class DiffusionScorer(Scorer):
         state.series["slots"][series_row] += 1
         return state.series["slots"][series_row] - 1
 
-    def _borrow_norm(self, state: State, row: int, plan: _Plan, value: float) -> bool:
-        """The series that a model was trained on keeps to its norms. One that looks alike starts from them."""
-        place = state.places[row]
-        if place["slot"] >= len(plan.norms):
+    def _is_alike(self, frame: Frame, sample: int, plan: _Plan) -> bool:
+        """Whether a sample has all the model's channels, at plausible values. Half of its relations would mislead."""
+        if not plan.slots:
             return False
-        norm = plan.norms[place["slot"]]
-        if state.series["seed"][place["series"]] == plan.seed:
-            state.norms[row] = norm
-        elif abs(value / 2 - norm["centre"] / 2) <= PLAUSIBLE / 2 * norm["scale"]:
-            state.norms[row] = norm
+        cells = range(frame.first_cell[sample], frame.first_cell[sample + 1])
+        given = {self.names.channels[frame.channel[cell]]: frame.value[cell] for cell in cells}
+        values = np.array([given.get(name, np.nan) for name in plan.slots])
+        return bool((np.abs(values / 2 - plan.norms["centre"] / 2) <= PLAUSIBLE / 2 * plan.norms["scale"]).all())
+
+    def _borrow_norm(self, state: State, row: int, plan: _Plan) -> bool:
+        """The series that a model was trained on keeps to its norms. One that looks alike starts from them."""
+        slot, series = state.places["slot"][row], state.series[state.places["series"][row]]
+        if slot >= len(plan.norms) or not (series["seed"] == plan.seed or series["alike"]):
+            return False
+        state.norms[row] = plan.norms[slot]
+        if series["seed"] != plan.seed:
             state.norms["fixed"][row] = EVERYTHING
             for field in ("count", "pairs"):
-                state.norms[field][row] = min(norm[field], BORROWED_COUNT)
-        else:
-            return False
+                state.norms[field][row] = min(state.norms[field][row], BORROWED_COUNT)
         return True
 
     def _refit(self, state: State, series_row: int, plan: _Plan) -> None:
@@ -168,7 +173,7 @@ class DiffusionScorer(Scorer):
             # Relations are kept by slot.
             state.norms["pairs"][rows], state.norms["related"][rows] = 0, 0
         for row in rows:
-            if self._borrow_norm(state, row, plan, np.nan):
+            if self._borrow_norm(state, row, plan):
                 ring = state.views[row * MAX_WINDOW : (row + 1) * MAX_WINDOW]
                 windows.rescale(ring, state.norms["centre"][row], state.norms["scale"][row])
 

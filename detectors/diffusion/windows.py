@@ -13,6 +13,7 @@ SERIES = np.dtype(
     [
         ("model", "i8"),  # the fingerprint of the model that placed its channels
         ("seed", "i8"),
+        ("alike", "?"),  # to the series that the model was trained on
         ("slots", "i8"),
         ("taken", "i8"),
         ("judged", "i8"),
@@ -44,6 +45,7 @@ DUE_CELL = np.dtype(
         ("value", "f8"),
         ("centre", "f8"),
         ("scale", "f8"),
+        ("doubt", "f4"),
         ("channel", "i4"),
         ("window", "i4"),
         ("slot", "i4"),
@@ -122,6 +124,7 @@ def _cut(state: State, series_row: int, rows: np.ndarray, end: int, count: int, 
                 cell["channel"], cell["value"] = rows[slot], state.given[at]["value"]
                 cell["window"], cell["slot"] = first_window + slot // BANK, slot % BANK
                 cell["centre"], cell["scale"], cell["warm"] = view["centre"], view["scale"], view["warm"]
+                cell["doubt"] = view["doubt"]
                 sample["cells"] += 1
                 due.filled[2] += 1
     series["judged"] += count
@@ -138,7 +141,7 @@ def _cut_waiting(state: State, series_row: int, rows: np.ndarray, hop: int, bloc
 @njit(cache=True)
 def take(state: State, frame: Frame, starts: np.ndarray, layout: np.ndarray, hop: int, block: int, due: Due) -> None:
     """Take in samples. Run i of one series starts at sample `starts[i]`, and has channel `layout[i, s]` in slot s."""
-    values, views = np.empty(layout.shape[1]), np.empty(layout.shape[1], VIEW)
+    values, views = np.empty(layout.shape[1]), np.zeros(layout.shape[1], VIEW)
     for run in range(len(layout)):
         series_row = frame.series[starts[run]]
         series = state.series[series_row]

@@ -1,0 +1,177 @@
+"""The diffusion detectors as a user meets them, beyond the contract that all detectors share."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from detectors.base import Frame, Names
+from detectors.diffusion.scorer import DiffusionScorer
+from detectors.registry import settings_of, shipped_model
+from tests.support.scoring import MINUTE_MS, noise, runner, score, series
+from trainer.calibrate import with_settings
+from trainer.fit import fit
+from trainer.generator import wander
+
+SHIPPED = shipped_model("curriculum")
+BREAK = 1500
+
+
+def pump(rows=1700, name="pump", broken=False):
+    """Flow follows rpm. When broken it mirrors it instead, from a crossing on: the same values, just as smooth."""
+    rng = np.random.default_rng(0)
+    load = wander(rng, 1700, 8)
+    load[BREAK - 1] = 0
+    follows = np.where(broken & (np.arange(1700) >= BREAK) & (np.arange(1700) < BREAK + 60), -load, load)
+    channels = {"flow": 40 + 3 * follows + 0.1 * noise(1700, 1), "hum": noise(1700, 2), "rpm": 1500 + 90 * load}
+    return series({channel: values[:rows] for channel, values in channels.items()}, name)
+
+
+@cache
+def trained(detector):
+    return fit([pump(1200)], detector, settings_of(detector, settings_of(detector, {}).TINY), start=None)
+
+
+def frame_of(values, first_row=0, rows_of_channels=None, series_row=0):
+    """Infinite values stand for cells that the sample does not have."""
+    order = np.arange(values.shape[1]) if rows_of_channels is None else np.argsort(rows_of_channels)
+    values = values[:, order]
+    present = ~np.isinf(values)
+    return Frame(
+        np.full(len(values), series_row, np.int32),
+        MINUTE_MS * (first_row + np.arange(len(values))),
+        np.ones(len(values), bool),
+        np.append(0, present.sum(1).cumsum()),
+        np.nonzero(present)[1].astype(np.int32),
+        values[present],
+    )
+
+
+def evidence_of(history, *stretches, scorer=None, rows_of_channels=None):
+    """Each stretch is a model and the row up to which it scores."""
+    order = range(len(history.channels)) if rows_of_channels is None else np.argsort(rows_of_channels)
+    scorer = scorer or DiffusionScorer(Names([history.key], [history.channels[i] for i in order]), runner())
+    verdicts, start = [], 0
+    for model, end in stretches:
+        verdicts.append(scorer.score(frame_of(history.values[start:end], start, rows_of_channels), model))
+        start = end
+    verdicts.append(scorer.flush(np.array([0]), model))
+    np.testing.assert_array_equal(np.concatenate([v.frame.time_ms for v in verdicts]), MINUTE_MS * np.arange(start))
+    return np.concatenate([v.evidence for v in verdicts])
+
+
+@pytest.mark.parametrize("kind", ["shipped", "curriculum", "tfcid"])
+def test_a_broken_relation_between_channels_that_look_normal_alone_is_caught(kind):
+    model, history = SHIPPED if kind == "shipped" else trained(kind), pump(broken=True)
+    result = score(history, model=model)
+    [row] = result.fired_rows
+    assert BREAK <= row < BREAK + 60
+    assert {culprit.channel for culprit in result.fired[0].channels[:2]} == {"flow", "rpm"}
+    assert not score(pump(), model=model).fired
+
+
+@pytest.mark.parametrize("kind", ["shipped", "curriculum"])
+def test_a_channel_is_not_blamed_for_the_silence_of_its_peer(kind):
+    history = pump()
+    history.values[1300:1600, 0] = np.nan
+    assert not score(history, model=SHIPPED if kind == "shipped" else trained(kind)).fired
+
+
+def test_alone_neither_of_those_channels_raises_an_alert():
+    flow, _, rpm = pump(broken=True).values.T
+    assert not score(series(flow, "flow"), series(rpm, "rpm"), model=SHIPPED).fired
+
+
+@pytest.mark.parametrize("detector", ["curriculum", "tfcid"])
+def test_training_beats_linear_interpolation(detector):
+    values = np.sin(np.arange(1300) / 1.5) + 0.03 * noise(1300)
+    small = settings_of(detector, {"channel_masks": False, "width": 32, "depth": 1, "batch": 16})
+    model = fit([series(values[:1000])], detector, small, start=None, steps=250)
+    error = np.abs(score(series(values), model=model).column("expected") - values)[1000:-4].mean()
+    known = np.flatnonzero(np.arange(1300) // small.block % 2)
+    assert error < 0.5 * np.abs(np.interp(np.arange(1300), known, values[known]) - values).sum() / len(known)
+
+
+@pytest.mark.parametrize("width", [1, 64, 150])
+def test_the_shipped_model_scores_any_width(width):
+    load = np.sin(np.arange(400) / 30)
+    history = series({f"c{channel:03d}": load + 0.1 * noise(400, channel) for channel in range(width)})
+    culprits = history.values[:, -max(width // 16, 1) :]
+    culprits[350:355] += 10
+    result = score(history, model=SHIPPED)
+    assert result.fired_rows[0] in range(346, 355)
+    assert result.fired[0].channels[0].channel in history.channels[-culprits.shape[1] :]
+
+
+def test_a_tfcid_series_without_a_model_is_scored_by_the_shipped_one_and_says_so():
+    outputs = score(pump(200), detector="tfcid").outputs
+    assert {part.model for output in outputs for part in output.scores} == {"curriculum@shipped"}
+
+
+@settings(derandomize=True, max_examples=8, deadline=None)
+@given(st.lists(st.integers(1, 149), unique=True, max_size=6), st.permutations(range(3)), st.booleans())
+def test_sampled_scores_depend_neither_on_cuts_nor_on_rows(cuts, rows_of_channels, own_model):
+    model = trained("tfcid") if own_model else SHIPPED
+    model = model.with_manifest(settings=model.manifest.settings | {"steps": 2, "samples": 2, "start": "noise"})
+    history = pump(150)
+    history.values[:45, 0], history.values[::7, 1], history.values[100:110, 2] = np.inf, np.inf, np.nan
+    cut = evidence_of(history, *((model, end) for end in [*sorted(cuts), 150]), rows_of_channels=rows_of_channels)
+    np.testing.assert_allclose(cut, evidence_of(history, (model, 150)), rtol=1e-4, atol=1e-4)
+
+
+def test_a_series_goes_on_after_a_flush():
+    history = pump(200)
+    scorer = DiffusionScorer(Names([history.key], history.channels), runner())
+    evidence_of(history, (SHIPPED, 101), scorer=scorer)
+    assert scorer.flush(np.array([0]), SHIPPED) is None
+    later = scorer.score(frame_of(history.values[101:], 101), SHIPPED)
+    assert later.frame.time_ms[0] == 101 * MINUTE_MS
+    assert len(later.evidence) >= 99 - scorer.look_ahead(SHIPPED)
+    assert np.isfinite(later.evidence).all()
+
+
+def test_a_forgotten_series_leaves_nothing_behind():
+    history = pump(200)
+    scorer = DiffusionScorer(Names([history.key], history.channels), runner())
+    evidence_of(history, (trained("curriculum"), 200), scorer=scorer)
+    scorer.forget(np.array([0]), np.arange(3))
+    assert not any(any(table.rows.tobytes()) for table in scorer.tables().values())
+
+
+def test_a_change_of_model_needs_no_warm_up_and_makes_no_burst():
+    far_sighted = SHIPPED.with_manifest(settings=SHIPPED.manifest.settings | {"hop": 28})
+    history = pump(500)
+    # The series' own model has another idea of its centre than its first samples gave.
+    history.values[:100] += [6, 0, 180]
+    evidence = evidence_of(history, (far_sighted, 250), (trained("tfcid"), 400), (SHIPPED, 500))
+    assert np.isfinite(evidence[64:]).all()
+    assert evidence[220:].max() < 1.5 * evidence_of(pump(500), (trained("tfcid"), 500)).max() + 0.5
+
+
+def test_a_model_knows_its_own_series_from_the_first_sample():
+    history = pump(100)
+    history.values[:, 0] += 60
+    assert evidence_of(history, (trained("curriculum"), 100))[:20].min() > 2
+
+
+def test_the_same_series_under_another_name_needs_no_warm_up():
+    assert np.isfinite(evidence_of(pump(50, "pump-test"), (trained("curriculum"), 50))).all()
+
+
+def test_another_series_with_the_same_channels_is_not_held_to_that_ones_levels():
+    other = pump(600, "bigger pump")
+    other.values[:, 0] *= 50
+    assert not score(other, model=trained("curriculum")).fired
+
+
+def test_other_sampler_settings_move_the_calibration():
+    changed = with_settings(trained("curriculum"), {"steps": 3, "start": "noise"}).manifest.calibration
+    assert changed.settings["steps"] == 3
+    assert changed.level > 1.05 * trained("curriculum").manifest.calibration.level
+
+
+def test_the_shipped_weights_are_small_and_have_seen_no_real_series():
+    assert len(SHIPPED.weights_file) < 2_000_000
+    assert (SHIPPED.manifest.trained_on, SHIPPED.manifest.channels, SHIPPED.weights()["norms"].size) == (None, [], 0)
