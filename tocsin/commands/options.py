@@ -7,6 +7,9 @@ import typer
 
 Config = Annotated[Path | None, typer.Option(help="Settings and rules. Default: tocsin.toml, if there is one.")]
 Bootstrap = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="A Kafka broker. Default: 127.0.0.1:9092.")]
+Prefix = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Starts the names of topics and the consumer group. Default: tocsin.")
+]
 Detector = Annotated[str | None, typer.Option(metavar="NAME", help="The detector. Default: cs-lstm.")]
 Files = Annotated[
     list[Path], typer.Argument(metavar="FILE...", help="Files or folders of metrics; `-` is standard input.")
