@@ -29,7 +29,7 @@ def watch(system, load, rate, minutes, period_s):
     """Send at this rate, and print the system's size now and then."""
     began, first, rows = time.monotonic(), load.samples, []
     while (elapsed := time.monotonic() - began) < minutes * 60 - 1:
-        load.send_paced(rate, min(period_s, minutes * 60 - elapsed), 0.25)
+        load.send_paced(rate, min(period_s, minutes * 60 - elapsed), min(0.5, 10_000 / rate))
         behind = load.samples - system.metric("tocsin_samples_scored_total")
         rows.append((time.monotonic() - began, system.megabytes(), system.descriptors(), behind))
         print("  {:5.0f} s {:7.0f} MB {:4} descriptors {:12,.0f} samples behind".format(*rows[-1]), flush=True)
@@ -38,11 +38,13 @@ def watch(system, load, rate, minutes, period_s):
 
 def overload(new_deployment, arguments):
     """Messages of 100 samples, so that this script can write faster than tocsin reads."""
-    with new_deployment() as deployment, running(deployment) as system:
+    with new_deployment(PATIENT) as deployment, running(deployment) as system:
         load = warmed_up(deployment, system, arguments.series or 1000)
-        load.per_message, scored = 100, system.metric("tocsin_samples_scored_total")
-        began = time.monotonic()
-        offered, rows = watch(system, load, 1e9, arguments.minutes or 5, 30)
+        load.per_message = 100
+        # Its rate with a core to itself. This script and the broker take some of that away.
+        capacity = system.rate(load, 1_000_000)
+        began, scored = time.monotonic(), system.metric("tocsin_samples_scored_total")
+        offered, rows = watch(system, load, 3 * capacity, arguments.minutes or 5, 30)
         taken = (system.metric("tocsin_samples_scored_total") - scored) / (time.monotonic() - began)
         print(f"offered {offered:,.0f} samples/s, scored {taken:,.0f}: {offered / taken:.1f} times its capacity")
         rejected = system.metric("tocsin_rejected_total")

@@ -1,6 +1,6 @@
 """tocsin beside Quix Streams with River's HalfSpaceTrees and with krcf, on one broker in one run.
 
-python -m benchmarks.pipeline [--only throughput|batched|latency ...]
+python -m benchmarks.pipeline [--only throughput|batched|latency ...] [--peers river|krcf ...]
 
 Needs `pip install -e ".[dev,bench]"`. CPU time is that of all of a system's processes, and not the broker's.
 """
@@ -45,10 +45,10 @@ def latency_ms(deployment, system, load, rate):
     return *np.percentile(waits, [50, 99]), busy
 
 
-def compare(new_deployment, title, config, per_message, with_latency):
+def compare(new_deployment, peers, title, config, per_message, with_latency):
     rates = {}
     print(f"\n{title}")
-    for kind in ("river", "krcf", "tocsin"):
+    for kind in (*peers, "tocsin"):
         with new_deployment(CONFIG + config) as deployment, running(deployment, kind) as system:
             load = Load(deployment, SERIES, keyed=kind != "tocsin", per_message=per_message)
             load.send(WARM_UP_STEPS * SERIES)
@@ -62,26 +62,27 @@ def compare(new_deployment, title, config, per_message, with_latency):
             if with_latency:
                 shares = {"half its own rate": rates[kind] / 2}
                 if kind == "tocsin":
-                    shares = {"half the better peer's rate": max(rates["river"], rates["krcf"]) / 2}
+                    shares = {"half the better peer's rate": max(map(rates.get, peers)) / 2}
                     shares |= {f"{share:.0%} of its own rate": share * rates[kind] for share in (0.1, 0.5, 0.8)}
                 for label, rate in shares.items():
                     p50, p99, busy = latency_ms(deployment, system, load, rate)
                     print(f"    at {label} ({rate:,.0f}/s): p50 {p50:.0f} ms, p99 {p99:.0f} ms, {busy:.0%} of a core")
-    print(f"  tocsin handles {rates['tocsin'] / max(rates['river'], rates['krcf']):.1f} times the better peer's rate")
+    print(f"  tocsin handles {rates['tocsin'] / max(map(rates.get, peers)):.1f} times the better peer's rate")
 
 
 def main() -> None:
     parser = parser_with_broker(__doc__)
     parser.add_argument("--only", nargs="+", choices=["throughput", "batched", "latency"])
+    parser.add_argument("--peers", nargs="+", choices=["river", "krcf"], default=["river", "krcf"])
     arguments = parser.parse_args()
     parts = set(arguments.only or ["throughput", "batched", "latency"])
     with deployments(arguments.bootstrap) as new_deployment:
         if parts - {"batched"}:
             title = "One sample per message in, one score per message out"
-            compare(new_deployment, title, "", 1, "latency" in parts)
+            compare(new_deployment, arguments.peers, title, "", 1, "latency" in parts)
         if "batched" in parts:
             title = "100 samples per message in, only anomalous scores out"
-            compare(new_deployment, title, 'publish_scores = "anomalous"', 100, False)
+            compare(new_deployment, arguments.peers, title, 'publish_scores = "anomalous"', 100, False)
 
 
 if __name__ == "__main__":

@@ -67,6 +67,8 @@ class Instance:
 
     async def start(self) -> None:
         await asyncio.to_thread(rehearse, set(self.settings.rules().groups().values()), self.pool)
+        for source in self.settings.input:
+            await asyncio.to_thread(self.router.decoder_for, source)  # some compile when they are made
         await self._find_inputs()
         # Before any input is routed, so that it meets the live models and the present time.
         await self._switch_models()

@@ -71,7 +71,7 @@ class Router:
         self.working = asyncio.Lock()
         self._partitions, self._wire, self._outbox, self._metrics = partitions, wire, outbox, metrics
         self._samples_topic, self._shaper = Topics.of(settings).samples, Shaper(settings.rules())
-        self._decoder_for = cache(decoder_for)
+        self.decoder_for = cache(decoder_for)
         self._progress: dict[TopicPartition, tuple[int, float]] = {}  # of all routers: `through_ms`, and when it moved
         self._values_since_tick = 0
 
@@ -89,7 +89,7 @@ class Router:
         for place in sorted(places):
             offset = commits[place].offset if place in commits else 0
             state = _state_of(commits.get(place)) or RouteState(epoch=now_ms())
-            decoder = self._decoder_for(self.inputs[place.topic])
+            decoder = self.decoder_for(self.inputs[place.topic])
             self.sources[place] = Source(place, offset, offset, state=state, decoder=decoder, routed_offset=offset)
         self._progress.clear()
         self.hear(commits)

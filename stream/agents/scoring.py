@@ -27,6 +27,7 @@ from stream.settings import Settings
 
 # A call takes records up to about this many values. Beyond it nothing is gained, and memory is spent.
 CALL_VALUES = 60_000
+SLOW_CALL_VALUES = 2000  # so that a slow detector, too, publishes and commits every few seconds
 SET_ASIDE_MS = 3_600_000
 
 log = structlog.get_logger()
@@ -55,7 +56,7 @@ class Scoring:
         self._settings, self._number, self._infer, self._supply = settings, number, infer, supply
         # A share that does not depend on who owns what, so that a replay turns away the same series.
         self.series_limit = -(-settings.max_series // partitions)
-        self.slow_seconds = 0.0
+        self.slow_seconds, self._call_values = 0.0, CALL_VALUES
         arrays, self.extras = checkpoints.from_chunks(chunks) if chunks else (None, checkpoints.Extras())
         self.engine = self._new_engine(arrays, set(self.extras.set_aside))
 
@@ -74,7 +75,7 @@ class Scoring:
                 call.records.append(record)
             if isinstance(record, Block):
                 call.values, call.routed_ms = call.values + len(record.samples), call.routed_ms or time_ms
-                if call.values >= CALL_VALUES:
+                if call.values >= self._call_values:
                     break
         return call
 
@@ -129,6 +130,7 @@ class Scoring:
         outputs = self._infer(model, inputs)
         if entry(model.manifest.detector).slow:
             self.slow_seconds += time.monotonic() - began
+            self._call_values = SLOW_CALL_VALUES
         return outputs
 
 

@@ -32,6 +32,14 @@ FETCH_BYTES = 8 << 20
 EARLIEST = -2
 _READ_COMMITTED = 1
 _ALL_REPLICAS = -1
+_UNREACHABLE = (
+    errors.NodeNotReadyError,
+    errors.KafkaConnectionError,
+    errors.RequestTimedOutError,
+    errors.LeaderNotAvailableError,
+    errors.GroupCoordinatorNotAvailableError,
+    TimeoutError,
+)
 
 # aiokafka has no setting for this. Asking where a topic is would bring it back after its owner has deleted it.
 aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
@@ -54,7 +62,7 @@ class Fetched(NamedTuple):
 
 
 class Troubles:
-    """What is failing now, by activity. Each is logged when it has lasted a moment, and when it ends."""
+    """What is failing now, by activity. Each cause is logged when it has lasted a moment, and when it ends."""
 
     def __init__(self) -> None:
         self.lasting: dict[str, str] = {}
@@ -65,13 +73,13 @@ class Troubles:
         cause = _cause(error)
         failing_s = time.monotonic() - self._since.setdefault(activity, time.monotonic())
         if at_once or failing_s >= TROUBLE_AFTER_S:
-            if activity not in self.lasting:
+            if cause not in self.lasting.values():
                 log.error(f"cannot {activity}; trying until it works", cause=cause)
             self.lasting[activity] = cause
         return failing_s
 
     def end(self, activity: str) -> None:
-        if activity in self.lasting:
+        if list(self.lasting.values()).count(self.lasting.get(activity, "")) == 1:
             log.info(f"can {activity} again", after_s=round(time.monotonic() - self._since[activity]))
         self.forget(activity)
 
@@ -81,8 +89,7 @@ class Troubles:
 
 
 def _cause(error: object) -> str:
-    unreachable = errors.NodeNotReadyError | errors.KafkaConnectionError | errors.RequestTimedOutError | TimeoutError
-    return "the broker is unreachable" if isinstance(error, unreachable) else str(error).rstrip(": ")
+    return "the broker is unreachable" if isinstance(error, _UNREACHABLE) else str(error).rstrip(": ")
 
 
 class Wire:

@@ -47,6 +47,8 @@ class Traffic(threading.Thread):
             while not self.over.wait(STEP_S):
                 step = self.steps
                 messages = [message(series, step) for series in range(SERIES) if (step + 7 * series) % 200]
+                # Old series come to take their incidents for normal, so there are always some young ones too.
+                messages += [message(series, step % 300, f"young{step // 300}") for series in range(2, 8)]
                 values = [json.dumps(one).encode() for one in messages]
                 parts = [(values[own::count], (own + step) % count) for own in range(count)]
                 await wire.send([batch for part, own in parts for batch in wire.batches(topic, part, partition=own)])
@@ -74,6 +76,9 @@ class Chaos:
         for alert in self.deployment.events("alerts", kind="anomaly"):
             states[alert["id"]].add(alert["state"])
         return [identity for identity, seen in states.items() if seen == {"firing"}]
+
+    def have_every_partition(self, instances):
+        return sum(one.metric("tocsin_series_limit") for one in instances) >= self.deployment.settings.max_series
 
     def kill_instance(self):
         wait_for(self.open_alerts, "an open alert")
@@ -110,12 +115,12 @@ class Chaos:
         others = [instance for instance in self.running if instance is not victim]
         victim.process.send_signal(signal.SIGSTOP)
         try:
-            wait_for(lambda: sum(other.metric("tocsin_series") for other in others) == SERIES, "a takeover")
+            wait_for(lambda: self.have_every_partition(others), "a takeover")
             saved = others[0].metric("tocsin_checkpoints_total")
             wait_for(lambda: others[0].metric("tocsin_checkpoints_total") > saved, "a checkpoint")
         finally:
             victim.process.send_signal(signal.SIGCONT)
-        wait_for(lambda: all(other.metric("tocsin_series") < SERIES for other in others), "it to join again")
+        wait_for(lambda: not self.have_every_partition(others), "it to join again")
 
     def restart_broker(self):
         if self.rng.random() < 0.5:

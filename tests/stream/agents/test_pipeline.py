@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 from pathlib import Path
 
@@ -39,7 +40,8 @@ group = "pumps"
 @pytest.fixture(scope="module")
 def deployment(bootstrap, tmp_path_factory):
     with Deployment(bootstrap, tmp_path_factory.mktemp("pipeline"), CONFIG) as deployment:
-        deployment.start(PYTHONPATH=str(Path(__file__).parents[2] / "support" / "poison")).wait_until_ready()
+        paths = [str(Path(__file__).parents[2] / "support" / "poison"), os.environ.get("PYTHONPATH")]
+        deployment.start(PYTHONPATH=os.pathsep.join(filter(None, paths))).wait_until_ready()
         yield deployment
 
 
