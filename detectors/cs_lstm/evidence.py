@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from detectors.cs_lstm.trackers import FLOOR, LARGEST, WOBBLE
+from detectors.cs_lstm.plain import EARLY_GAIN, LARGEST
+from detectors.cs_lstm.settled import LEEWAY, PACE, SHAPE, VIEW, VIEW_SPREAD
+from detectors.cs_lstm.trackers import FLOOR
 
 FRESH_STEPS, WARM_UP_STEPS, SHAPE_STEPS = 8, 52, 128
 # Student's scale, as the network gives it, to a standard deviation.
@@ -14,7 +16,7 @@ CONTEXT_WEIGHT, SEASONAL_WEIGHT, SETTLED_WEIGHT, SHAPE_WEIGHT = 1.3, 0.4, 0.8, 0
 # Surprise lingers, so that many mild deviations add up.
 LINGER_WEIGHT, LINGER_GAIN = 0.5, 0.03
 # Drift alone is enough to alert on a quiet channel, and ranks below a sharp incident on any other.
-DRIFT_EVIDENCE, DRIFT_GAIN, DRIFT_ROUND = 5.0, 0.1, 720
+DRIFT_EVIDENCE, DRIFT_GAIN, DRIFT_ROUND = 6.0, 0.1, 720
 SHOWN_DEVIATIONS = 3.5
 
 STATE = np.dtype(
@@ -22,9 +24,10 @@ STATE = np.dtype(
         ("spread", "f8", 2),
         ("mismatch", "f8"),
         ("drift", "f8"),
-        ("drift_steps", "i8"),
+        ("drift_steps", "f8"),
         ("drift_lately", "f8"),
         ("drift_before", "f8"),
+        ("drifting", "?"),
         ("lingering", "f8"),
     ]
 )
@@ -37,21 +40,27 @@ def _surprise(z: float) -> float:
 
 @njit(cache=True, inline="always")
 def _follow(usual: float, value: float, age: int) -> float:
-    return usual + max(1 / age, 0.001) * (min(value, 3 * usual) - usual)
+    return usual + min(max(EARLY_GAIN / age, 0.001), 1.0) * (min(value, 3 * usual) - usual)
 
 
 @njit(cache=True, inline="always")
-def _drift_surprise(state: Any, z: float) -> float:
-    """For a deviation from the settled view that keeps its sign. Most channels wander; this speaks for those that do
-    not."""
-    state.drift += DRIFT_GAIN * (min(max(z, -8.0), 8.0) - state.drift)
+def _is_drifting(state: Any, z: float, pace: float) -> bool:
+    """Whether the deviation from the settled view keeps its sign, in a channel that does not usually wander."""
+    gain = DRIFT_GAIN * min(pace, 1.0)
+    state.drift += gain * (min(max(z, -8.0), 8.0) - state.drift)
     if abs(z) < 1:
-        state.drift *= 0.8
+        state.drift *= 1 - 2 * gain
     state.drift_lately = max(state.drift_lately, abs(state.drift))
-    state.drift_steps += 1
-    if state.drift_steps % DRIFT_ROUND == 0:
+    state.drift_steps += pace
+    if state.drift_steps >= DRIFT_ROUND:
+        state.drift_steps = 0.0
         state.drift_before, state.drift_lately = max(state.drift_lately, 0.95 * state.drift_before, 0.8), 0.0
-    return min(max(abs(state.drift) / state.drift_before - 3, 0.0), 1.0) if state.drift_before else 0.0
+    if not state.drift_before:
+        return False
+    # Once it has been reached, it takes a good deal less to keep it, or a slow climb would flap.
+    ratio = abs(state.drift) / state.drift_before
+    state.drifting = ratio >= (2 if state.drifting else 4)
+    return state.drifting
 
 
 @njit(cache=True, nogil=True)
@@ -74,15 +83,15 @@ def weigh(states: np.ndarray, steps: Any, forecast: np.ndarray, sample_of_cell: 
                 spread = SPREAD_TO_DEVIATION * usual * np.sqrt(np.sqrt(present / usual))
                 state.spread[view] = _follow(usual, present, age)
             else:
-                expected, spread = steps.settled[step, 0], steps.settled[step, 1]
-            spread += steps.settled[step, 3]
+                expected, spread = steps.settled[step, VIEW], steps.settled[step, VIEW_SPREAD]
+            spread += steps.settled[step, LEEWAY]
             z = abs(value - expected) / spread
             evidence += (CONTEXT_WEIGHT, SEASONAL_WEIGHT, SETTLED_WEIGHT)[view] * _surprise(z)
             # Users see the contextual forecast, unless it has begun to follow a deviation that another view still sees.
             if view == 0 or shown_z < SHOWN_DEVIATIONS < z:
                 shown, shown_spread, shown_z = expected, spread, z
 
-        mismatch = steps.settled[step, 2]
+        mismatch = steps.settled[step, SHAPE]
         usual = max(state.mismatch, floor) if age > SHAPE_STEPS else mismatch
         state.mismatch = _follow(usual, mismatch, max(age - SHAPE_STEPS, 1))
         evidence += SHAPE_WEIGHT * _surprise(4 * min(max(mismatch / usual - 1, 0.0), 10.0))
@@ -91,8 +100,10 @@ def weigh(states: np.ndarray, steps: Any, forecast: np.ndarray, sample_of_cell: 
             continue
         state.lingering += LINGER_GAIN * (min(evidence, 4.0) - state.lingering)
         evidence += LINGER_WEIGHT * state.lingering
-        if steps.inputs[step, WOBBLE]:  # the day is known
-            evidence = max(evidence, DRIFT_EVIDENCE * _drift_surprise(state, (value - expected) / spread))
+        pace = steps.settled[step, PACE]
+        if pace and _is_drifting(state, (value - expected) / spread, pace):
+            evidence = max(evidence, DRIFT_EVIDENCE)
+            shown, shown_spread = expected, spread
 
         out.expected[cell], out.spread[cell], out.blame[cell] = shown, shown_spread, evidence
         if not out.evidence[sample_of_cell[cell]] >= evidence:

@@ -6,7 +6,7 @@ import numpy as np
 import pywt
 
 from detectors.base import Arrays, History
-from detectors.cs_lstm import trackers
+from detectors.cs_lstm import plain, trackers
 from detectors.cs_lstm.settings import Settings
 from detectors.errors import TocsinError
 
@@ -53,11 +53,11 @@ class Runs:
         self._choices = {False: np.flatnonzero(~late), True: np.flatnonzero(late)}
 
     def _add_channel(self, time_ms: np.ndarray, seen: np.ndarray, clean: np.ndarray) -> None:
-        if len(clean) < trackers.SEED_SAMPLES + 2 * RUN_STEPS:
+        if len(clean) < plain.SEED_SAMPLES + 2 * RUN_STEPS:
             return
-        clean = clean.clip(-trackers.LARGEST, trackers.LARGEST)
+        clean = clean.clip(-plain.LARGEST, plain.LARGEST)
         targets = denoised_targets(clean) if self._settings.denoise else clean
-        state, slot = np.zeros(1, trackers.STATE), np.zeros(len(seen), np.int32)
+        state, slot = np.zeros(1, plain.STATE), np.zeros(len(seen), np.int32)
         held_out_from = len(seen) - max(HELD_OUT_SHARE * len(seen), RUN_STEPS)
         for start in range(0, len(seen), TRACKED_AT_ONCE):
             order = np.arange(start, min(start + TRACKED_AT_ONCE, len(seen)))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from detectors.base import History
+from detectors.cs_lstm import plain
 from detectors.cs_lstm import trackers as t
 from detectors.cs_lstm.lessons import Runs
 from detectors.cs_lstm.recurrence import WindowLstm
@@ -14,7 +15,7 @@ from detectors.network import Lessons, Network, Recipe, Tensors
 DEGREES_OF_FREEDOM = 5
 # What the seasonal branch may know of the block that it forecasts: nothing that follows the latest samples.
 SEASONAL_COLUMNS = [
-    *range(t.USUAL_ERRORS, t.USUAL_ERRORS + t.FORECASTS),
+    *range(t.USUAL_ERRORS, t.USUAL_ERRORS + plain.FORECASTS),
     *(t.FLOOR, t.WOBBLE, t.REACH, t.DISAGREEMENT, t.MISMATCH, t.YOUTH, t.GAP, t.PHASE),
 ]
 
@@ -53,8 +54,10 @@ class CsLstm(Network):
         super().__init__(settings)
         self.context = WindowLstm(t.WINDOW, 1, settings.context, settings.context_width, settings.fft)
         self.seasonal = WindowLstm(0, t.SEASONAL_VIEWS, settings.block, settings.seasonal_width, settings.fft)
-        self.context_head = Head(t.WINDOW + settings.context, settings.context_width, t.FORECASTS)
-        self.seasonal_head = Head(len(SEASONAL_COLUMNS) + t.SLOW_FORECASTS, settings.seasonal_width, t.SLOW_FORECASTS)
+        self.context_head = Head(t.WINDOW + settings.context, settings.context_width, plain.FORECASTS)
+        self.seasonal_head = Head(
+            len(SEASONAL_COLUMNS) + plain.SLOW_FORECASTS, settings.seasonal_width, plain.SLOW_FORECASTS
+        )
 
     def _blocks(self, windows: torch.Tensor) -> torch.Tensor:
         """Readings by blocks by the views' values in that block."""
@@ -64,8 +67,8 @@ class CsLstm(Network):
         self, inputs: torch.Tensor, features: torch.Tensor, context: torch.Tensor, season: torch.Tensor
     ) -> torch.Tensor:
         """Steps by branch (contextual, seasonal) by mean and spread."""
-        offsets = inputs[:, t.OFFSETS : t.OFFSETS + t.SLOW_FORECASTS]
-        slow_features = torch.cat([features[:, SEASONAL_COLUMNS], _squash(offsets - offsets[:, t.MEDIUM, None])], 1)
+        offsets = inputs[:, t.OFFSETS : t.OFFSETS + plain.SLOW_FORECASTS]
+        slow_features = torch.cat([features[:, SEASONAL_COLUMNS], _squash(offsets - offsets[:, plain.MEDIUM, None])], 1)
         return torch.stack(
             [self.context_head(context, features, inputs), self.seasonal_head(season, slow_features, inputs)], 1
         )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from detectors.base import Frame, Infer, Names, Scorer, Verdicts
-from detectors.cs_lstm import evidence, trackers
+from detectors.cs_lstm import evidence, plain, trackers
 from detectors.cs_lstm.settings import RETAINED, Settings
 from detectors.model import Model
 from detectors.registry import settings_of
@@ -17,7 +17,7 @@ def _memory(width: int) -> np.dtype:
 class CsLstmScorer(Scorer):
     def __init__(self, names: Names, infer: Infer) -> None:
         super().__init__(names, infer)
-        self._trackers = Table(trackers.STATE)
+        self._trackers = Table(plain.STATE)
         self._memories = Table(_memory(Settings().context_width))
         self._usual = Table(evidence.STATE)
         self._settings: dict[int, Settings] = {}

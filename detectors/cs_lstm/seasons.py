@@ -15,7 +15,7 @@ WEEK_STEP_MINUTES = 30
 WEEK_STEPS = 7 * DAY // WEEK_STEP_MINUTES
 DAY_GAIN = 0.25
 # The case for a clock change in one direction, built while the shifted day explains every sample.
-SINCE, START_VALUE, MOVED, COUNT, MISSES, SHIFTED_MISSES = range(6)
+SINCE, START_VALUE, MOVED, MINUTES, MISSES, SHIFTED_MISSES, MISFIT_MINUTES = range(7)
 
 FIELDS = [
     ("first_ms", "i8"),
@@ -32,7 +32,7 @@ FIELDS = [
     ("wobble_step", "i8"),
     ("wobble_squares", "f8"),
     ("wobble_count", "i8"),
-    ("clock_cases", "f8", (2, 6)),
+    ("clock_cases", "f8", (2, 7)),
     ("day", "f4", DAY),  # NaN where nothing has been seen, like the next two
     ("wobble", "f4", DAY // WOBBLE_MINUTES),  # the day's usual error
     ("week", "f4", WEEK_STEPS),
@@ -88,26 +88,34 @@ def follow_clock_change(state: Any, minute: int, value: float, previous: float, 
     """Move the day by an hour when it has plainly moved, as at a change to or from summer time. Return the minute."""
     miss = abs(value - usual_today(state, minute))
     surprising = miss > 3 * usual_error and miss > 2 * usual_wobble(state, minute)
+    minutes = min(state.interval_ms / MINUTE_MS, 5.0)
     for side in range(2):
         shift, case = 120 * side - 60, state.clock_cases[side]
         if not (surprising or case[MISSES]) or abs(state.clock_shift + shift) > 60:
             continue
         shifted_miss = abs(value - usual_today(state, minute + shift))
         tolerance = max(5 * usual_error, 0.15 * miss, 3 * usual_wobble(state, minute + shift))
-        if not shifted_miss < tolerance or (case[MISSES] and minute - case[SINCE] > DAY / 4):
+        fits = shifted_miss < tolerance
+        # Among the hundreds of samples of a fast series, one may stray by chance.
+        case[MISFIT_MINUTES] += 0.0 if fits else minutes
+        if (
+            not (fits or case[MISSES])
+            or case[MISFIT_MINUTES] > 0.9
+            or (case[MISSES] and minute - case[SINCE] > DAY / 4)
+        ):
             case[:] = 0
             continue
         if not case[MISSES]:
             case[SINCE], case[START_VALUE] = minute, previous
         if surprising:
-            case[COUNT] += 1
-            case[MISSES] += miss
-            case[SHIFTED_MISSES] += shifted_miss
+            case[MINUTES] += minutes
+            case[MISSES] += minutes * miss
+            case[SHIFTED_MISSES] += minutes * shifted_miss
         # A peak that fails to come also looks late at first. Only a channel that moves can show that it is.
         case[MOVED] = max(case[MOVED], abs(value - case[START_VALUE]))
-        abrupt = case[MISSES] > 12 * usual_error * case[COUNT] and case[COUNT] >= 7
-        lasted = minute - case[SINCE] >= (55 if abrupt else 100) and (abrupt or (case[COUNT] >= 10 and surprising))
-        if lasted and case[MOVED] > 6 * usual_error and case[SHIFTED_MISSES] < 0.3 * case[MISSES]:
+        abrupt = case[MISSES] > 12 * usual_error * case[MINUTES] and case[MINUTES] >= 7
+        lasted = minute - case[SINCE] >= (55 if abrupt else 100) and (abrupt or (case[MINUTES] >= 10 and surprising))
+        if lasted and case[MOVED] > 6 * usual_error and case[SHIFTED_MISSES] < 0.35 * case[MISSES]:
             state.clock_shift += shift
             state.clock_cases[:] = 0
             return minute + shift

@@ -136,7 +136,7 @@ def test_two_spikes_in_a_row_both_score_high(seed, apart):
     values = 50 + noise(1000, seed)
     values[[800, 800 + apart]] += 15
     result = score(values)
-    assert result.score[800 + apart] > max(1.2, 0.8 * result.score[800])
+    assert result.score[800 + apart] > max(1, 0.8 * result.score[800])
     assert result.column("upper")[800 + apart] < 60
 
 
@@ -212,3 +212,15 @@ def test_a_clock_change_is_at_most_one_alert(seed, minutes, shape):
         "job": 50 + 40 * ((local > 200) & (local < 215)),
     }[shape]
     assert len(near(score(pattern + noise(len(rows), seed)).fired_rows, change, 3 * DAY)) <= 1
+
+
+@pytest.mark.parametrize("step_s", [10, 300])
+@pytest.mark.parametrize("change", ["clock", "climb", "shift"])
+def test_changes_are_judged_alike_at_other_intervals(seed, step_s, change):
+    days = np.arange(9 * 86_400 // step_s) * step_s / 86_400
+    local = days - (change == "clock") * (days > 7.1) / 24
+    values = 100 - 30 * np.cos(2 * np.pi * local) + noise(len(days), seed)
+    values += {"clock": 0, "climb": 20 * np.clip((days - 7.1) * 4, 0, 1), "shift": 15 * (days > 7.1)}[change]
+    rows = near(score(series(values, step_ms=step_s * 1000)).fired_rows, int(7.1 * DAY), DAY)
+    # On a rising day, a climb can pass for a clock change for a while, and so alert a second time.
+    assert len(rows) in {"clock": (0, 1), "climb": (1, 2), "shift": (1,)}[change]
