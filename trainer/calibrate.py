@@ -19,6 +19,8 @@ MAX_SERIES = 200
 MAX_CELLS, MAX_SLOW_CELLS = 2_000_000, 400_000
 # What the shipped calibration counts for, in peaks, beside a short history's own.
 PRIOR_PEAKS = 30
+# Even heavy-tailed noise stays below this; a wider tail is made of incidents.
+MAX_SCALE_PER_LEVEL = 0.3
 
 
 def scoring_settings(model: Model) -> dict[str, Any]:
@@ -54,7 +56,8 @@ def _tail(model: Model, histories: Sequence[History]) -> tuple[float, float, int
         if len(peaks):
             # Two quantiles rather than a mean, which the incidents in a history would raise.
             level, further = np.quantile(peaks, [1 - TAIL_SHARE, 1 - TAIL_SHARE / 4])
-            tails.append((level, (further - level) / np.log(4), np.log(len(history.channels))))
+            scale = min((further - level) / np.log(4), MAX_SCALE_PER_LEVEL * level)
+            tails.append((level, scale, np.log(len(history.channels))))
             count += len(peaks)
     if not tails:
         raise TocsinError("no series is long enough to calibrate on")
