@@ -20,6 +20,8 @@ from detectors.cs_lstm.plain import (
 )
 from detectors.cs_lstm.settings import RETAINED
 
+RARE_GAP_SAMPLES = 100
+
 
 @njit(cache=True)
 def _lift(state: Any, by: float, minute: int) -> None:
@@ -123,5 +125,7 @@ def bridge_gap(state: Any, time_ms: int, missed: int, value: float, floor: float
     state.medium += (state.fast - state.medium) * min(missed / 20, 1.0)
     wandering = 3 * np.sqrt(missed) * scale + 3 * errors[SLOW] * min(missed / 100, 3.0) + 3 * errors[MEDIUM]
     miss = value - state.origin - expected
-    if abs(miss) > 4 * scale:
+    # Where gaps are common, the usual errors allow for them already.
+    rare, state.gap_count = state.count - state.gap_count > RARE_GAP_SAMPLES or not state.gap_count, state.count
+    if rare and abs(miss) > 4 * scale:
         _lift(state, clip(miss, wandering), seasons.minute_of(state, time_ms))

@@ -84,7 +84,11 @@ def weigh(states: np.ndarray, steps: Any, forecast: np.ndarray, sample_of_cell: 
                 state.spread[view] = _follow(usual, present, age)
             else:
                 expected, spread = steps.settled[step, VIEW], steps.settled[step, VIEW_SPREAD]
-            spread += steps.settled[step, LEEWAY]
+            if steps.settled[step, LEEWAY]:
+                # Around a job, the day's profile knows as much as a branch, which is wary of large steps.
+                spread += steps.settled[step, LEEWAY]
+                if abs(value - steps.settled[step, VIEW]) < abs(value - expected):
+                    expected = steps.settled[step, VIEW]
             z = abs(value - expected) / spread
             evidence += (CONTEXT_WEIGHT, SEASONAL_WEIGHT, SETTLED_WEIGHT)[view] * _surprise(z)
             # Users see the contextual forecast, unless it has begun to follow a deviation that another view still sees.

@@ -26,6 +26,7 @@ STATE = np.dtype(
         ("last_ms", "i8"),
         ("interval_ms", "f8"),
         ("off_beat", "i8"),  # samples in a row that did not come one interval after the last
+        ("gap_count", "i8"),  # `count` at the latest gap
         ("origin", "f8"),  # everything else is measured from here, so that float32 holds it
         ("slow", "f8"),
         ("medium", "f8"),

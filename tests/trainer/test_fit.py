@@ -34,7 +34,10 @@ def test_training_improves_the_forecast_of_other_series_of_the_kind():
 
 def test_training_is_seeded_and_reports_progress():
     progress = []
-    models = [tuned(zigzag(0, 600), steps=10, seed=seed, on_progress=progress.append) for seed in (1, 1, 2)]
+    models = [
+        fit([zigzag(0, 600)], "cs-lstm", SETTINGS, start=None, steps=10, seed=seed, on_progress=progress.append)
+        for seed in (1, 1, 2)
+    ]
     assert models[0].manifest == models[1].manifest != models[2].manifest
     assert progress[:10] == pytest.approx(np.arange(1, 11) / 10)
 
