@@ -28,6 +28,7 @@ BAND_DEVIATIONS = 3
 BATCH_CELLS = 8192
 # A series with samples that wait for their look-ahead is flushed after this much silence, at the least.
 MIN_FLUSH_MS = 5000
+ONE_OFF_MS = 3_600_000
 # Files are not sent, so none of their samples is ahead of its time.
 FILE_SENT_MS = 2**61
 
@@ -146,7 +147,11 @@ class Engine:
                 self._score_released()
                 self._flush(np.flatnonzero(silent))
         idle_ms = silence.flow_ms - series["heard_ms"]
-        idle = np.flatnonzero((idle_ms > milliseconds(self._settings.expire_after)) & (series["heard_ms"] > 0))
+        expired = idle_ms > milliseconds(self._settings.expire_after)
+        if self.series_count >= self.max_series:
+            # A flood of one-off series must not keep new ones out for a week.
+            expired |= (idle_ms > ONE_OFF_MS) & (series["count"] <= 1)
+        idle = np.flatnonzero(expired & (series["heard_ms"] > 0))
         idle = idle[(idle_ms[idle] > 3 * series["interval_ms"][idle]) & (series["head"][idle] == 0)]
         if len(idle):
             self._expire(idle)

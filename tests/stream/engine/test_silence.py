@@ -91,3 +91,13 @@ def test_rules_set_the_patience_or_switch_it_off():
     assert story(log) == [("c", "firing", None)]
     run(log, 20, ["a"])
     assert story(log) == [("c", "firing", None)]
+
+
+def test_one_off_series_make_room_when_the_limit_is_reached():
+    log = Log(max_series=3)
+    run(log, 1, ["a", "once", "twice"])
+    run(log, 1, ["a", "twice"])
+    run(log, 70, ["a", "new"])
+    result = log.read()
+    assert len(result.rejections) + len(result.column("score", "new")) == 70
+    assert 55 < len(result.rejections) < 65
