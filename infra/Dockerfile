@@ -6,9 +6,9 @@ ENV NUMBA_CACHE_DIR=/home/tocsin/.cache/numba PYTHONUNBUFFERED=1 UV_COMPILE_BYTE
 
 # Dependencies first, so that a change to the source does not fetch them again.
 WORKDIR /src
-COPY pyproject.toml .
+COPY pyproject.toml requirements.txt ./
 RUN pip install --no-cache-dir uv \
-    && uv pip install --requirements pyproject.toml $([ "$TORCH" = cuda ] || echo --torch-backend=cpu)
+    && uv pip install -r pyproject.toml -c requirements.txt $([ "$TORCH" = cuda ] || echo --torch-backend=cpu)
 COPY . .
 RUN uv pip install --no-deps . \
     && useradd --create-home --uid 10001 tocsin \

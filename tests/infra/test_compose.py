@@ -53,6 +53,7 @@ def test_the_override_gives_the_gpu_to_those_that_run_models():
 def test_the_image_is_given_all_that_the_package_is_built_from():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     needed = {*project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"], project["project"]["readme"]}
+    needed.update(re.findall(r"[\w.]+\.(?:toml|txt)", (ROOT / "infra/Dockerfile").read_text()))
     assert needed <= set(re.findall(r"^!([\w.]+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
 
 

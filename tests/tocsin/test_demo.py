@@ -19,6 +19,7 @@ def test_it_prints_alerts_and_cleans_up_whatever_the_users_own_settings_are(tmp_
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=2 * LIMIT_S)
     assert done.returncode == 0, done.stderr
     assert "firing   pump{line=1} flow is" in done.stdout
+    assert "The web page is at http://127.0.0.1:" in done.stdout
     assert "Traceback" not in done.stderr
     assert not list(tmp_path.glob("tocsin-demo-*"))
 

@@ -1,7 +1,9 @@
+from kafka.errors import CoordinatorNotAvailableError
+
 from stream.kafka import clients
 from stream.kafka.wire import now_ms
 from tests.support.deployment import LIMIT_S, Deployment
-from tocsin.survey import take_survey
+from tocsin.survey import about_group, take_survey
 
 
 def test_lag_is_the_age_of_the_oldest_record_that_waits(bootstrap, tmp_path):
@@ -19,3 +21,14 @@ def test_lag_is_the_age_of_the_oldest_record_that_waits(bootstrap, tmp_path):
         elsewhere = deployment.settings.model_copy(update={"prefix": deployment.prefix + "-unused"})
         survey = deployment.run(take_survey(elsewhere, deployment.wire))
         assert {place.topic for place in survey.offsets} == {deployment.input_topic}
+
+
+def test_it_waits_for_a_new_broker_to_elect_a_coordinator():
+    refusals = [CoordinatorNotAvailableError()]
+
+    def ask(groups):
+        if refusals:
+            raise refusals.pop()
+        return dict.fromkeys(groups, "answer")
+
+    assert about_group(ask, "group") == "answer"

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from stream.engine.silence import INPUT
 from stream.kafka.topics import named_inputs
 from stream.kafka.wire import now_ms
 from tocsin.ui.watcher import Watcher
@@ -54,6 +55,9 @@ def diagnose(watcher: Watcher) -> Iterator[Finding]:
         yield Finding(True, "No topic matches the inputs' patterns.")
     if survey.inputs and not survey.records(survey.inputs):
         yield Finding(True, f"Nothing has been sent to {' or '.join(survey.inputs)}.")
+    for entry in watcher.ledger.firing.values():
+        if entry.alert.name == INPUT:
+            yield Finding(True, f"All input stopped {in_words(now_ms() - entry.alert.started_at)} ago.")
 
     has_scores, series = bool(survey.records([topics.scores])), len(watcher.listing.series)
     lately = [one for one in watcher.rejections if now_ms() - one.published_ms < RECENT_MS or not has_scores]

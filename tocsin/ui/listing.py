@@ -58,7 +58,9 @@ class Listing:
         order, counts = np.argsort(series, kind="stable"), np.bincount(series)
         ends = np.cumsum(counts)
         first, last = order[ends - counts], order[ends - 1]
-        steps_ms = np.diff(scores.time_ms[order], prepend=0)[ends - 1 - (counts - 1) // 2]
+        steps_ms = np.diff(scores.time_ms[order], prepend=0)
+        steps_ms[ends - counts] = -1  # a series' first sample has no step, and so sorts before its median
+        steps_ms = steps_ms[np.lexsort((steps_ms, series[order]))][ends - 1 - (counts - 1) // 2]
         ids, known = list(map(series_id, keys)), []
         facts = scores.time_ms[first], scores.time_ms[last], steps_ms, counts, scores.warming_up[last]
         for identity, key, first_ms, last_ms, step_ms, count, warming_up in zip(

@@ -25,6 +25,8 @@ from tocsin.ui.recent import by_series
 MAX_ALERTS, MAX_LINES, MAX_CHANNELS = 2000, 500, 64
 # Shared between all lines. A bucket keeps up to three points.
 BUCKETS, MOST_BUCKETS_A_LINE = 60_000, 8000
+# A long series also gets a lighter chart, for when most of it is in view.
+OVERVIEW_BUCKETS = 1000
 # The start of an alert is shown sample by sample, in the two channels most to blame.
 DETAILED_ALERTS, DETAIL_SAMPLES = 200, np.arange(-150, 100)
 READ_CELLS = 1 << 20
@@ -83,8 +85,7 @@ class Report:
         for entry in entries:
             of_series[entry.series].append(entry)
         lines = self._choose_lines(of_series)
-        for identity, drawn in self._charts(lines, entries[:DETAILED_ALERTS]):
-            yield f"chart-{identity}", drawn
+        yield from self._charts(lines, entries[:DETAILED_ALERTS])
         shown = sorted(lines.keys() | of_series.keys(), key=lambda identity: listing.series[identity].text)
         abouts = [listing.about(one, of_series[one]) | {"drawn": lines.get(one, [])} for one in shown]
         yield "series", abouts
@@ -155,4 +156,10 @@ class Report:
                         np.concatenate([kept[one, index], cells[channel == index]]), edges[one, index]
                     )
         for one, indexes in lines.items():
-            yield one, chart(np.concatenate([kept[one, index] for index in indexes]), indexes, score_edges[one])
+            cells, known = np.concatenate([kept[one, index] for index in indexes]), series[one]
+            yield f"chart-{one}", chart(cells, indexes, score_edges[one])
+            if len(cells) > 4 * OVERVIEW_BUCKETS * len(indexes):
+                yield (
+                    f"overview-{one}",
+                    chart(cells, indexes, even_edges(known.first_ms, known.last_ms, OVERVIEW_BUCKETS)),
+                )

@@ -83,3 +83,10 @@ def test_alerts_began_together_if_within_two_of_their_samples():
     listing.note(*decode_scores(events("abc", range(3))))
     groups = listing.groups(entries(fired("a", 10), fired("b", 9), fired("c", 5), fired("unknown", 4.5)), 9, 9)
     assert [[alert["name"] for alert in group["alerts"]] for group in groups] == [["unknown"], ["c"], ["a", "b"]]
+
+
+def test_a_pause_is_not_taken_for_the_pace_of_a_series():
+    listing = Listing(9)
+    for rows in ([0, 1, 2, 500, 501, 502], [900], [901]):
+        listing.note(*decode_scores(events("ab", rows)))
+        assert MINUTE_MS <= listing.step_ms(identity("b")) <= 1.5 * MINUTE_MS

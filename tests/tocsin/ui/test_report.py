@@ -56,7 +56,7 @@ def test_the_report_shows_a_spike_keeps_text_as_text_and_loads_nothing(replayed,
     page.get_by_role("button", name="all").click()
     wait_for(lambda: len(page.drawn()) > len(minutes), "the whole series")
     assert 777.25 in page.drawn()
-    assert len(page.drawn()) < 20_000
+    assert len(page.drawn()) < 3000
     page.fill("#search", "nothing like it")
     expect(page.locator("#list")).to_contain_text("None match")
     assert page.locator("img").count() == 0

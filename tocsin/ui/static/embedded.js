@@ -36,7 +36,9 @@ const source = {
   },
   about: (id) => part("series").find((series) => series.id === id),
   chart(id, range, channels) {
-    const { lines, score } = part(`chart-${id}`);
+    const { first_ms, last_ms } = this.about(id);
+    const isWide = range[1] - range[0] > (last_ms - first_ms) / 2;
+    const { lines, score } = (isWide && part(`overview-${id}`)) || part(`chart-${id}`);
     const chosen = channels.map((index) => [index, within(lines[index], range)]);
     return { lines: Object.fromEntries(chosen), score: within(score, range) };
   },

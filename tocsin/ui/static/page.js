@@ -7,6 +7,7 @@ const FIRST_CHANNELS = 4,
 const SAMPLES_BEFORE = 150,
   SAMPLES_AFTER = 60;
 const SPANS = { "15 min": 9e5, "1 h": 36e5, "1 d": 864e5, "7 d": 6048e5 };
+const THINNED = "Long series keep only their extremes, except where an alert begins.";
 const ENDINGS = {
   recovered: "back to normal",
   new_normal: "this is the new normal",
@@ -200,7 +201,7 @@ async function detail() {
     el(
       "div",
       { class: "toolbar" },
-      el("div", { class: "legend soft" }, key, "Times in UTC. Drag to zoom."),
+      el("div", { class: "legend soft" }, key, `Times in UTC. Drag to zoom. ${source.isLive ? "" : THINNED}`),
       el(
         "div",
         { class: "choices" },
@@ -249,13 +250,14 @@ function showDetail({ head, foot, identity = "", panels }) {
   else clearPanels(byId("panels"));
 }
 
-// Until the reader chooses: the newest alert, else the first series.
+// Until the reader chooses: the newest alert, else the first series. A report opens on the whole of that series.
 async function chooseFirst() {
   const { firing, ended } = await source.alerts("");
   const alert = [...firing.groups, ...ended.groups][0]?.alerts[0];
   const series = alert?.series ?? (await source.find("")).series[0]?.id;
-  if (isChosen() || (series === view.series && alert?.id === view.alert)) return;
-  Object.assign(view, { series, alert: alert?.id, span: null, channels: null });
+  const id = source.isLive ? alert?.id : undefined;
+  if (isChosen() || (series === view.series && id === view.alert)) return;
+  Object.assign(view, { series, alert: id, span: null, channels: null });
 }
 
 const isChosen = () => document.body.classList.contains("chosen");
