@@ -58,8 +58,7 @@ function alertRow(alert) {
   return el(
     "a",
     { class: `row ${alert.state}`, href: link(alert.series, alert.id), "aria-current": isChosen },
-    el("div", {}, named(alert)),
-    el("time", { class: "soft" }, moment(alert.started_at)),
+    el("div", {}, el("time", { class: "soft" }, moment(alert.started_at)), named(alert)),
     el(
       "p",
       {},
@@ -88,8 +87,7 @@ function groupRow({ started_at, count, alerts }) {
         onclick: toggle,
         "aria-current": !isOpen && alerts.some(({ id }) => id === view.alert),
       },
-      el("div", {}, el("b", {}, `${number(count)} began together`)),
-      el("time", { class: "soft" }, moment(started_at)),
+      el("div", {}, el("time", { class: "soft" }, moment(started_at)), el("b", {}, `${number(count)} began together`)),
       el("p", {}, names.slice(0, 4).join(", ") + (names.length > 4 ? ", …" : "")),
     ),
     isOpen && [alerts.map(alertRow), andMore(count - alerts.length)],
@@ -115,7 +113,7 @@ function seriesList({ count, series }, query) {
   const row = (one) => {
     const [kind, word] = one.firing ? ["firing", "firing"] : one.warming_up ? ["warming", "warming up"] : ["", ""];
     const attributes = { class: `row ${kind}`, href: link(one.id), "aria-current": one.id === view.series };
-    return el("a", attributes, el("div", {}, named(one)), el("span", { class: "soft" }, word));
+    return el("a", attributes, el("div", {}, el("small", { class: "soft" }, word), named(one)));
   };
   if (!count) return el("p", { class: "soft" }, query ? "None match." : "No series has been scored.");
   return [el("h2", {}, `${number(count)} series`), series.map(row), andMore(count - series.length)];
