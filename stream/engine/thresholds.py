@@ -18,6 +18,8 @@ STRETCH = 32  # samples
 TAIL_SHARE = 0.1
 WEEK_MS, DAY_MS, HOUR_MS = 604_800_000, 86_400_000, 3_600_000
 
+SLOWEST_INTERVAL_MS = 300_000.0
+
 BINS, LOWEST, BIN_RATIO = 72, 0.2, 1.1
 CENTRES = LOWEST * BIN_RATIO ** (np.arange(BINS) + 0.5)
 # The calibration counts for this many stretches towards the level, and this many tail peaks towards the scale.
@@ -94,8 +96,9 @@ def refit(state: Any, prior_level: float, prior_scale: float, alerts_per_week: f
     expected_scale = prior_scale * min(max(level / max(start, LOWEST), 0.7), 2.0) ** 2 / MARGIN
     ceiling = FAR_OUT * max(state.fitted, level + 3 * prior_scale)
     scale, count = _tail_scale(peaks, level, ceiling, expected_scale)
-    # Until the series' pace is known, one sample a minute.
-    rate = alerts_per_week * (state.stretch_ms or STRETCH * 60_000.0) / WEEK_MS
+    # Until the series' pace is known, one sample a minute. A slow series could afford so many alerts per sample that
+    # they would come from the bulk of its peaks rather than their tail, so it is held to the rate of a faster one.
+    rate = alerts_per_week * min(state.stretch_ms or STRETCH * 60_000.0, STRETCH * SLOWEST_INTERVAL_MS) / WEEK_MS
     # A scale known from few peaks may be too small, which makes the tail wider than exponential.
     known = count + 30
     state.fitted = level + MARGIN * scale * known * (max(share / rate, 2.0) ** (1 / known) - 1)

@@ -224,3 +224,10 @@ def test_changes_are_judged_alike_at_other_intervals(seed, step_s, change):
     rows = near(score(series(values, step_ms=step_s * 1000)).fired_rows, int(7.1 * DAY), DAY)
     # On a rising day, a climb can pass for a clock change for a while, and so alert a second time.
     assert len(rows) in {"clock": (0, 1), "climb": (1, 2), "shift": (1,)}[change]
+
+
+def test_an_error_rate_that_is_mostly_zero_is_quiet(seed):
+    rng = np.random.default_rng(seed)
+    values = (rng.random(2 * WEEK) < 0.001) * rng.uniform(0.2, 1, 2 * WEEK)
+    values[19_000] = 30
+    assert [row for row in score(values).fired_rows if row > WEEK] == [19_000]
