@@ -42,10 +42,10 @@ class Batcher:
                 done += size
                 continue
             except torch.OutOfMemoryError:
-                if size == 1:
+                if self.most_windows == 1:
                     raise TocsinError("one window does not fit in the GPU: lower `samples` or `width`") from None
             # Outside the handler, whose traceback keeps the failed batch's tensors alive.
-            self.most_windows = _power_of_two(size) // 2
+            self.most_windows = max(_power_of_two(size) // 2, 1)
             self._graphs.clear()
             torch.cuda.empty_cache()
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}

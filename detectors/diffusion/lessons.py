@@ -17,9 +17,11 @@ HELD_OUT_SHARE = 0.15
 def _targets(values: np.ndarray, views: np.ndarray) -> np.ndarray:
     """The undisturbed values, in the units in which the disturbed ones were seen."""
     targets = np.full(values.shape, np.nan, np.float32)
-    for (sample, slot), view in np.ndenumerate(views):
-        if not (np.isnan(view["value"]) or np.isnan(values[sample, slot])):
-            targets[sample, slot] = squash(values[sample, slot], view["centre"], view["scale"])
+    for sample in range(len(values)):
+        for slot, view in enumerate(views[sample]):
+            value = values[sample][slot]
+            if not (np.isnan(view["value"]) or np.isnan(value)):
+                targets[sample, slot] = squash(value, view["centre"], view["scale"])
     return targets
 
 

@@ -148,13 +148,25 @@ def _shift(norm: np.void, deviation: float) -> float:
 
 
 @njit(cache=True)
+def _solve_upper(lower: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """In place, against the transpose of `lower`."""
+    for i in range(len(values) - 1, -1, -1):
+        values[i] /= lower[i, i]
+        for j in range(i):
+            values[j] -= lower[i, j] * values[i]
+    return values
+
+
+@njit(cache=True)
 def _explained(lower: np.ndarray, covariances: np.ndarray) -> float:
-    """The variance that a regression explains, from the Cholesky factor of its inputs' covariance."""
+    """The variance that the ridge regression explains, from the Cholesky factor of its inputs' covariance."""
     for i in range(len(covariances)):
         for j in range(i):
             covariances[i] -= lower[i, j] * covariances[j]
         covariances[i] /= lower[i, i]
-    return (covariances**2).sum()
+    explained = (covariances**2).sum()
+    weights = _solve_upper(lower, covariances)
+    return explained + RIDGE * (weights**2).sum()
 
 
 @njit(cache=True)
@@ -162,14 +174,13 @@ def _guess_from_peers(norms: np.ndarray, rows: np.ndarray, deviation: np.ndarray
     """Ridge regression of each side on the other, solved afresh so that any channel may be missing."""
     count = len(rows)
     given, lower, weights = np.empty(count, np.int64), np.empty((count, count)), np.empty(count)
+    missing = np.flatnonzero(np.isnan(deviation))
     for side in range(2):
-        size, complete = 0, True
+        size = 0
         for slot in range(count):
-            if rows[slot] < 0 or not norms[rows[slot]]["pairs"]:
-                complete = False
-            elif norms[rows[slot]]["side"] != side:
-                given[size], present = slot, not np.isnan(deviation[slot])
-                size, complete = size + present, complete and present
+            if not np.isnan(deviation[slot]) and norms[rows[slot]]["side"] != side and norms[rows[slot]]["pairs"]:
+                given[size] = slot
+                size += 1
         for i in range(size):
             related = norms[rows[given[i]]]["related"]
             rest = related[given[i]] + RIDGE
@@ -184,17 +195,14 @@ def _guess_from_peers(norms: np.ndarray, rows: np.ndarray, deviation: np.ndarray
                 weights[i] -= lower[i, j] * weights[j]
             lower[i, i] = np.sqrt(max(rest, RIDGE))
             weights[i] /= lower[i, i]
-        for i in range(size - 1, -1, -1):
-            weights[i] /= lower[i, i]
-            for j in range(i):
-                weights[j] -= lower[i, j] * weights[i]
+        _solve_upper(lower, weights[:size])
         for slot in range(count):
             if rows[slot] >= 0 and norms[rows[slot]]["side"] == side and norms[rows[slot]]["pairs"]:
                 related, total = norms[rows[slot]]["related"], views[slot]["season"]
                 for i in range(size):
                     total += related[given[i]] * weights[i]
                 views[slot]["peer"] = min(max(total, -LARGEST_SQUASHED), LARGEST_SQUASHED)
-                if not complete:
+                if len(missing) and related[missing].any():
                     unexplained = related[slot] - _explained(lower, related[given[:size]])
                     views[slot]["doubt"] = max(unexplained - norms[rows[slot]]["miss"], 0)
 

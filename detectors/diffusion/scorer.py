@@ -12,7 +12,7 @@ from detectors.diffusion.evidence import CEILING, ERRORS, SCORES, weigh
 from detectors.diffusion.norms import BANK, EVERYTHING, NORM, VIEW
 from detectors.diffusion.settings import MAX_WINDOW, Settings
 from detectors.diffusion.windows import GIVEN, PLACE, SERIES, Due, State
-from detectors.model import Model
+from detectors.model import Model, ModelError
 from detectors.registry import settings_of
 from detectors.table import Table
 
@@ -34,11 +34,14 @@ class _Plan(NamedTuple):
 
 @lru_cache(maxsize=64)
 def _plan(model: Model) -> _Plan:
-    weights = model.weights()
+    weights, shape = model.weights(), (len(model.manifest.channels), NORM.itemsize // 8)
+    norms = weights.get("norms", np.zeros(0))
+    if "series_seed" not in weights or norms.dtype != np.float64 or (shape[0] and norms.shape != shape):
+        raise ModelError(f"model {model.name} does not fit {model.manifest.detector}: it lacks its channels' norms")
     return _Plan(
         settings_of(model.manifest.detector, model.manifest.settings),
         {name: slot for slot, name in enumerate(model.manifest.channels)},
-        weights["norms"].reshape(-1).view(NORM),
+        norms[: shape[0]].reshape(-1).view(NORM),
         int(weights["series_seed"][0]),
     )
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from detectors.base import Frame, Names
 from detectors.diffusion.scorer import DiffusionScorer
+from detectors.model import ModelError
 from detectors.registry import settings_of, shipped_model
 from tests.support.scoring import MINUTE_MS, noise, runner, score, series
 from trainer.calibrate import with_settings
@@ -116,7 +117,7 @@ def test_sampled_scores_depend_neither_on_cuts_nor_on_rows(cuts, rows_of_channel
     model = trained("tfcid") if own_model else SHIPPED
     model = model.with_manifest(settings=model.manifest.settings | {"steps": 2, "samples": 2, "start": "noise"})
     history = pump(150)
-    history.values[:45, 0], history.values[::7, 1], history.values[100:110, 2] = np.inf, np.inf, np.nan
+    history.values[:80, 1], history.values[::7, 0], history.values[120:130, 2] = np.inf, np.inf, np.nan
     cut = evidence_of(history, *((model, end) for end in [*sorted(cuts), 150]), rows_of_channels=rows_of_channels)
     np.testing.assert_allclose(cut, evidence_of(history, (model, 150)), rtol=1e-4, atol=1e-4)
 
@@ -170,6 +171,11 @@ def test_other_sampler_settings_move_the_calibration():
     changed = with_settings(trained("curriculum"), {"steps": 3, "start": "noise"}).manifest.calibration
     assert changed.settings["steps"] == 3
     assert changed.level > 1.05 * trained("curriculum").manifest.calibration.level
+
+
+def test_a_model_whose_norms_do_not_match_its_channels_is_refused_by_name():
+    with pytest.raises(ModelError, match="model curriculum does not fit"):
+        score(pump(100), model=trained("curriculum").with_manifest(channels=["flow", "rpm"]))
 
 
 def test_the_shipped_weights_are_small_and_have_seen_no_real_series():
