@@ -16,21 +16,21 @@ MAX_ORIGINAL_BYTES = 128 << 10
 MAX_REASON_CHARACTERS = 4000
 
 
-class _Channel(msgspec.Struct, gc=False):
+class ChannelScore(msgspec.Struct, gc=False):
     value: float | None
     expected: float | None
     lower: float | None
     upper: float | None
 
 
-class _Score(msgspec.Struct, gc=False):
+class ScoreEvent(msgspec.Struct, gc=False):
     name: str
     labels: dict[str, str]
     timestamp: int
     score: float
     model: str
     warming_up: bool
-    channels: dict[str, _Channel]
+    channels: dict[str, ChannelScore]
 
 
 class _Sample(msgspec.Struct, gc=False, omit_defaults=True):
@@ -48,9 +48,9 @@ class Encoder:
 
     def scores(self, scores: Scores) -> list[bytes]:
         """One message per sample."""
-        cells = map(_Channel, *map(self._nullable, (scores.value, scores.expected, scores.lower, scores.upper)))
+        cells = map(ChannelScore, *map(self._nullable, (scores.value, scores.expected, scores.lower, scores.upper)))
         events = map(
-            _Score,
+            ScoreEvent,
             scores.name.tolist(),
             scores.labels.tolist(),
             scores.time_ms.tolist(),

@@ -7,6 +7,7 @@ from operator import attrgetter
 import msgspec
 import numpy as np
 
+from stream.encode import ChannelScore, ScoreEvent
 from stream.events import Scores
 from stream.formats.columns import column, flattened, resumed
 from stream.samples import series_key
@@ -19,30 +20,13 @@ AROUND_ALERT_SAMPLES = 200
 ALERTS_PER_SERIES = 16
 
 
-class _Channel(msgspec.Struct, gc=False):
-    value: float | None
-    expected: float | None
-    lower: float | None
-    upper: float | None
-
-
-class _Event(msgspec.Struct, gc=False):
-    name: str
-    labels: dict[str, str]
-    timestamp: int
-    score: float
-    model: str
-    warming_up: bool
-    channels: dict[str, _Channel]
-
-
-_from_json, _from_msgpack = msgspec.json.Decoder(_Event).decode, msgspec.msgpack.Decoder(_Event).decode
+_from_json, _from_msgpack = msgspec.json.Decoder(ScoreEvent).decode, msgspec.msgpack.Decoder(ScoreEvent).decode
 
 
 def decode_scores(messages: list[bytes | None]) -> Iterator[Scores]:
     """Score events in either format. Other messages are passed over."""
 
-    def decode(message: bytes) -> _Event:
+    def decode(message: bytes) -> ScoreEvent:
         return _from_json(message) if message[:1] == b"{" else _from_msgpack(message)
 
     by_model = defaultdict(list)
@@ -64,7 +48,7 @@ def decode_scores(messages: list[bytes | None]) -> Iterator[Scores]:
             alerting=np.zeros(len(events), bool),
             first_cell=np.concatenate([[0], np.cumsum(widths)]),
             channel=np.fromiter(channels, object),
-            **{field: np.fromiter(map(attrgetter(field), cells), float) for field in _Channel.__struct_fields__},
+            **{field: np.fromiter(map(attrgetter(field), cells), float) for field in ChannelScore.__struct_fields__},
         )
 
 
