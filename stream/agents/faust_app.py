@@ -233,6 +233,18 @@ class App(faust.App):
 
         await self._in_thread(poll)
 
+    async def leave(self) -> None:
+        """At once. aiokafka would first see a rebalance through, and be given partitions again."""
+
+        async def leave_now(consumer: Any) -> None:
+            if consumer:
+                coordinator = consumer._coordinator
+                for task in filter(None, (coordinator._coordination_task, coordinator._heartbeat_task)):
+                    task.cancel()
+                await coordinator._maybe_leave_group()
+
+        await self._in_thread(leave_now)
+
     async def _in_thread(self, work: Callable[[Any], Coroutine[Any, Any, Result]]) -> Result:
         thread = self.consumer._thread  # type: ignore[attr-defined]
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(thread._consumer), thread.thread_loop))

@@ -30,7 +30,7 @@ FIND_TOPICS_S = 5
 # How long a rebalance or a stop waits for the work in hand, and for a commit. What is left is done again.
 DRAIN_LIMIT_S = 5
 COMMIT_LIMIT_S = 5
-LAST_CHECKPOINT_LIMIT_S = 15
+HANDOVER_LIMIT_S = 20
 _COMMIT = "commit offsets"
 
 log = structlog.get_logger()
@@ -47,6 +47,7 @@ class Instance:
         self.failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
         self._topics, self._may_work = Topics.of(settings), asyncio.Event()
+        self._settled, self._left = asyncio.Event(), asyncio.Event()  # no rebalance is under way; out of the group
         self._committing = asyncio.Lock()
         self._chores: list[asyncio.Task[None]] = []
         self._scoring: dict[int, asyncio.Task[None]] = {}
@@ -90,10 +91,11 @@ class Instance:
     async def stop(self) -> None:
         """Finish the work in hand, checkpoint, commit, and leave the group. Each step has a time limit."""
         self.stopping = True
-        if self.generation is not None and not self.failure.done():
-            await self._drain()
+        if self._app and not self.failure.done():
             with suppress(TimeoutError):
-                async with asyncio.timeout(LAST_CHECKPOINT_LIMIT_S if not self.wire.troubles.lasting else 0):
+                async with asyncio.timeout(0 if self.wire.troubles.lasting else HANDOVER_LIMIT_S):
+                    await self._settled.wait()
+                    await self._drain()
                     await self._commit()
                     await asyncio.gather(*(partition.save_for_successor() for partition in self.partitions.values()))
             await self._commit()
@@ -105,7 +107,12 @@ class Instance:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         if self._app:
-            await asyncio.wait([asyncio.create_task(self._app.stop())], timeout=DRAIN_LIMIT_S)
+            await asyncio.wait([asyncio.create_task(self._leave())], timeout=DRAIN_LIMIT_S)
+
+    async def _leave(self) -> None:
+        await self.app.leave()
+        self._left.set()
+        await self.app.stop()
 
     def fail(self, error: BaseException) -> None:
         while isinstance(error, BaseExceptionGroup):
@@ -125,6 +132,11 @@ class Instance:
 
     async def revoked(self) -> None:
         """Engines stay: most partitions come straight back."""
+        if self.stopping and self._settled.is_set():
+            # Instances are often stopped together. The rebalance waits, so that this one's last commit is accepted.
+            await self._left.wait()
+            return
+        self._settled.clear()
         if self.generation is not None:
             await self._drain()
             await self._commit()
@@ -132,7 +144,7 @@ class Instance:
         self.outbox.lease.hold_until(0)
 
     async def assigned(self, places: set[TopicPartition], generation: int) -> None:
-        if self.stopping:
+        if self.supply.closed.is_set():
             return
         await self._match_inputs()
         log_places = [TopicPartition(self._topics.samples, number) for number in range(self._shared.partitions)]
@@ -160,6 +172,7 @@ class Instance:
         log.info("assigned", input_partitions=len(self.router.sources), log_partitions=sorted(self.partitions))
         self.generation = generation
         await self._commit()
+        self._settled.set()
         if not self.stopping:
             self._may_work.set()
         self._input_fetcher.wake()

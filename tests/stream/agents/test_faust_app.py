@@ -9,6 +9,7 @@ from aiokafka.errors import KafkaError
 from aiokafka.structs import OffsetAndMetadata, TopicPartition
 
 from stream.agents.faust_app import App
+from stream.kafka import clients
 from stream.kafka.topics import ensure_topics
 from tests.support.deployment import LIMIT_S, Deployment
 
@@ -43,7 +44,10 @@ async def joined(deployment):
     try:
         yield app, member, *await member.assignments.get()
     finally:
-        await app.stop()
+        try:
+            await app.leave()
+        finally:
+            await app.stop()
 
 
 @pytest.fixture
@@ -78,6 +82,8 @@ def test_each_fetch_reaches_its_agent_whole_and_faust_itself_neither_fetches_nor
 
     deployment.run(scenario())
     assert deployment.committed(deployment.input_topic) == {}
+    with clients.admin(deployment.settings) as admin:
+        assert admin.describe_groups([deployment.prefix])[deployment.prefix]["members"] == []
     assert [path.name for path in deployment.folder.iterdir()] == ["tocsin.toml"]
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from aiokafka.structs import TopicPartition
 
+from stream.agents.partition import ScoreState
 from stream.kafka import clients
 from tests.support.deployment import LIMIT_S, Deployment, is_gone, wait_for
 from tests.support.oracle import assert_as_replayed, assert_same, message, replayed, sample_of
@@ -29,6 +30,14 @@ def test_a_messy_backlog_read_by_two_instances_scores_as_the_clean_stream_does(b
         deployment.send([message(1, 700) | {"timestamp": message(1, 700)["timestamp"] + 1}])
         assert deployment.events("rejected", 1)[0]["cause"] == "late"
         wait_for(lambda: sum(one.metric("tocsin_rejected_total", cause="late") for one in instances) == 1, "the count")
+
+        # Stopped together, each still leaves a checkpoint of all that it has published.
+        for instance in instances:
+            instance.process.terminate()
+        assert [instance.process.wait(LIMIT_S) for instance in instances] == [0, 0]
+        commits = deployment.committed(deployment.topics.samples).values()
+        assert [ScoreState.of(commit).checkpoint.log_offset for commit in commits] == [one.offset for one in commits]
+        assert not any("Traceback" in instance.log for instance in instances)
 
 
 def test_clean_stops_leave_nothing_behind_and_later_starts_cope_with_what_has_changed(bootstrap, tmp_path):
