@@ -80,6 +80,17 @@ def test_a_channel_is_not_blamed_for_the_silence_of_its_peer(kind):
     assert not score(history, model=SHIPPED if kind == "shipped" else trained(kind)).fired
 
 
+@pytest.mark.parametrize("row", range(300, 304))
+def test_the_healthy_neighbours_of_a_drop_are_not_taken_for_a_rise(row):
+    history = pump(400)
+    history.values[row : row + 15, 0] -= 40
+    result = score(history, model=SHIPPED)
+    assert result.fired_rows == [row]
+    assert result.fired[0].channels[0].value < result.fired[0].channels[0].lower
+    flow, expected = history.values[:, 0], result.column("expected")[::3]
+    assert (flow - expected)[row - 8 : row + 25].max() < 10
+
+
 def test_alone_neither_of_those_channels_raises_an_alert():
     flow, _, rpm = pump(broken=True).values.T
     assert not score(series(flow, "flow"), series(rpm, "rpm"), model=SHIPPED).fired
