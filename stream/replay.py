@@ -1,6 +1,7 @@
 """The engine without Kafka: for files, calibration and evaluation."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 import numpy as np
 
@@ -20,6 +21,9 @@ def replay(
     chunks: Iterable[Samples], settings: Settings, model: Model | None = None, infer: Infer | None = None
 ) -> Iterator[Output]:
     """Score chunks that have each series in time order from one to the next. Without a `model`, rules choose."""
+    # A file that cannot be read is refused before the seconds that torch takes to import.
+    chunks = iter(chunks)
+    chunks = chain(list(islice(chunks, 1)), chunks)
     if infer is None:
         from detectors.network import Runner
 

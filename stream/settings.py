@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from datetime import timedelta
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal
 
@@ -129,6 +130,11 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
             source = "a flag" if key in given else f"TOCSIN_{key}".upper() if key in from_environment else path
             place = " ".join(f"#{part + 1}" if isinstance(part, int) else part for part in fault["loc"])
             cause = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"].removeprefix("Value error, ")
+            if fault["type"] == "extra_forbidden":
+                known = (Rule if key == "rule" else Input if key == "input" else Settings).model_fields
+                cause += "".join(
+                    f"; did you mean {near}?" for near in get_close_matches(str(fault["loc"][-1]), known, 1)
+                )
             faults.append(f"{place} (from {source}): {cause}")
         raise TocsinError("bad setting: " + "; ".join(faults)) from None
     return settings

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from rich.console import Console
 
+from stream.agents.scoring import rehearse
 from stream.agents.service import serve
 from stream.logs import configure_logs
 from stream.samples import Samples
@@ -36,13 +37,15 @@ def run_demo(port: int, duration_s: float | None) -> None:
         # Defaults alone: the user's own settings may point at production.
         settings = Settings.model_construct(model_store=f"{folder}/models", http_port=0, ui_port=0, partitions=2)
         pool.start(settings.detector)
+        console.print("Loading the engine. The first run on a machine compiles it, for about half a minute...")
+        rehearse([settings.detector], pool)
         console.print("Starting Apache Kafka...")
         with Broker(port, Path(folder, "kafka")) as broker:
             settings = settings.model_copy(update={"bootstrap": broker.bootstrap})
             console.print(
                 f"Kafka is ready on {broker.bootstrap}. A generated plant sends {HISTORY_S // 60} minutes of history to"
                 f" the topic {native_topic(settings)}, then goes on live with a mishap every {MISHAP_EVERY_S} seconds."
-                "\nThe first run on a machine also compiles tocsin's inner loops. Ctrl-C stops it all.\n"
+                " Ctrl-C stops it all.\n"
             )
 
             def print_alerts() -> None:

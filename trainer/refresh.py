@@ -19,6 +19,7 @@ from trainer.history import recent_history
 from trainer.judge import Trial
 
 RETRY_S = 600
+PROGRESS_EVERY_S = 10
 
 log = structlog.get_logger()
 
@@ -33,6 +34,7 @@ def refresh(
     trial = Trial(settings, recent_history(settings, group, rng), live, Runner(), rng)
     log.info("training", group=group, live=live.name, series=len(trial.lessons))
     candidate = _fine_tune(live, detector, trial.lessons, int(rng.integers(2**31)), steps)
+    log.info("judging", group=group)
     verdict = trial.judge(candidate)
     if verdict.won and _serving(store, group, detector).name != live.name:
         verdict = replace(verdict, won=False, reason=f"{verdict.reason}, but the live model has changed meanwhile")
@@ -60,7 +62,15 @@ def _fine_tune(live: Model, detector: str, lessons: list[History], seed: int, st
     is_shipped = live is shipped_model(detector)
     settings = settings_of(detector, {} if is_shipped else live.manifest.settings)
     start = starting_point(detector, settings) if is_shipped else live
-    return fit(lessons, detector, settings, start=start, seed=seed, steps=steps)
+    logged_at = time.monotonic()
+
+    def log_progress(done: float) -> None:
+        nonlocal logged_at
+        if time.monotonic() - logged_at > PROGRESS_EVERY_S:
+            logged_at = time.monotonic()
+            log.info("training", done=f"{done:.0%}")
+
+    return fit(lessons, detector, settings, start=start, seed=seed, steps=steps, on_progress=log_progress)
 
 
 def attempt(round_of: Callable[[str], None], group: str) -> bool:

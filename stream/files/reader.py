@@ -113,7 +113,8 @@ def _parsed(
             source.on_note(f"{source}: passed over {source.skipped:,} that could not be read")
         if not cells:
             empty.append(source)
-            source.note("holds no numbers to score")
+            if len(files) > 1:
+                source.note("holds no numbers to score")
     if empty and len(empty) == len(files):
         raise empty[0].error("found no rows of numbers; if it has some, see --channels, --delimiter and --format")
 

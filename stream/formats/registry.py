@@ -4,6 +4,8 @@ import re
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
+import msgspec
+
 if TYPE_CHECKING:
     from stream.formats.base import Decoder
     from stream.formats.inputs import Input
@@ -40,4 +42,11 @@ def decoder_for(input: "Input") -> "Decoder":
 
 def looks_like(payload: bytes) -> str | None:
     start = payload[:_SIGNED_BYTES]
-    return next((name for name, format in FORMATS.items() if re.match(format.signature, start, re.DOTALL)), None)
+    likely = next((name for name, format in FORMATS.items() if re.match(format.signature, start, re.DOTALL)), None)
+    if likely == "json" and not start.startswith(b"\0"):
+        # Any brace has that signature, but no other format mends broken syntax.
+        try:
+            msgspec.json.decode(payload, type=msgspec.Raw)
+        except (ValueError, RecursionError):
+            return None
+    return likely

@@ -41,7 +41,7 @@ def test_flags_come_before_variables_and_those_before_the_file(tmp_path, monkeyp
     ("text", "message"),
     [
         ("sensitivty = 1", "sensitivty .*unknown key"),
-        ("[[rule]]\n[[rule]]\ndirektion = 'up'", "rule #2 direktion .*unknown key"),
+        ("[[rule]]\n[[rule]]\ndirektion = 'up'", "rule #2 direktion .*unknown key; did you mean direction"),
         ("[[rule]]\ndirection = 'sideways'", "direction .*'up', 'down' or 'both'"),
         ("[[rule]]\nfire_after = 'soon'", "fire_after .*such as 30s"),
         ("[[rule]]\nfalse_alerts_per_week = 0", "false_alerts_per_week .*greater than 0"),

@@ -45,6 +45,13 @@ def test_a_trained_model_and_rules_apply_in_replay(tmp_path, pump):
     )
 
 
+def test_a_rule_that_matches_nothing_is_pointed_out(tmp_path, pump):
+    (tmp_path / "tocsin.toml").write_text('[[rule]]\nname = "pump"\n[[rule]]\nname = "pump_*"')
+    notes = tocsin(tmp_path, "replay", "pump.csv").stderr
+    assert "Rule #2 matches no series here, such as pump." in notes
+    assert "Rule #1" not in notes
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

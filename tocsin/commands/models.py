@@ -84,6 +84,8 @@ def promote(
     from detectors.model import Model
 
     store, groups = _open(config, model_store)
+    if "@" not in name and not Path(name).exists():
+        raise TocsinError(f"there is no folder {name}; a stored version is named like {next(iter(groups))}@v1")
     is_folder = Path(name).is_dir() or "@" not in name
     if not is_folder and not name.endswith("@shipped"):
         group = group or name.partition("@")[0]

@@ -1,5 +1,6 @@
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,6 +16,7 @@ from tocsin.commands.options import Changes, Config, Detector, Files, ModelFolde
 if TYPE_CHECKING:
     from detectors.model import Model
     from stream.events import Alert
+    from stream.samples import Samples
     from stream.settings import Settings
     from tocsin.ui.report import Report
 
@@ -43,13 +45,14 @@ def replay(
     check_outputs([scores, alerts, report], files)
     chosen = choose_model(settings, model, detector, parse_changes(changes))
     latest: dict[str, Alert] = {}
+    keys: set[bytes] = set()
     scored, warming_up, rejected, first_reasons = Counter[str](), 0, Counter[str](), dict[str, str]()
     with ExitStack() as stack:
         score_writer = scores and stack.enter_context(ScoreWriter(scores))
         alert_writer = alerts and stack.enter_context(AlertWriter(alerts))
         charts = report and stack.enter_context(_report(report, files))
         chunks = read(files, file_options, note, stack.enter_context(progress_bar("scoring")))
-        for output in offline.replay(chunks, settings, chosen):
+        for output in offline.replay(_noting_keys(chunks, keys), settings, chosen):
             for part in output.scores:
                 scored[part.model] += len(part.score)
                 warming_up += int(part.warming_up.sum())
@@ -64,6 +67,7 @@ def replay(
                 rejected[rejection.cause] += 1
                 first_reasons.setdefault(rejection.cause, rejection.reason)
 
+    _note_idle_rules(settings, keys)
     for cause, count in rejected.items():
         note(f"{count:,} rejected ({cause}); the first: {first_reasons[cause]}")
     if chosen and scored.keys() - {chosen.name}:
@@ -80,14 +84,34 @@ def choose_model(
     """The model for all series, or None to let the rules choose."""
     from detectors.model import Model
     from detectors.registry import shipped_model
+
+    if folder is None and not changes:
+        return None
     from trainer.calibrate import with_settings
 
     if folder is None:
-        return with_settings(shipped_model(settings.detector), changes) if changes else None
+        return with_settings(shipped_model(settings.detector), changes)
     model = Model.load(folder)
     if detector not in (None, model.manifest.detector):
         raise TocsinError(f"{folder} is a {model.manifest.detector} model, not {detector}")
     return with_settings(model, changes)
+
+
+def _noting_keys(chunks: "Iterator[Samples]", keys: set[bytes]) -> "Iterator[Samples]":
+    for chunk in chunks:
+        keys.update(chunk.keys)
+        yield chunk
+
+
+def _note_idle_rules(settings: "Settings", keys: set[bytes]) -> None:
+    """A backtest of a rule that matches nothing looks like a rule that does not work."""
+    from stream.samples import describe, parse_key
+
+    series = [(one.name, one.labels) for one in map(parse_key, sorted(keys))] if settings.rule else []
+    joined = [(rule.join, labels) for rule in settings.rule if rule.join for _, labels in series]
+    for number, rule in enumerate(settings.rule, 1):
+        if series and not any(rule.matches(*one) for one in series + (joined if not rule.join else [])):
+            note(f"Rule #{number} matches no series here, such as {describe(*series[0])}. --name renames a table's.")
 
 
 def _report(path: Path, files: list[Path]) -> "Report":

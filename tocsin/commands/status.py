@@ -1,3 +1,4 @@
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -84,5 +85,9 @@ def _rows(watcher: "Watcher") -> Iterator[tuple[str, str]]:
     for model, count in watcher.models().most_common():
         yield "Model", f"{model}: {count:,} series"
     yield "Alerts", f"{len(watcher.ledger.firing):,} firing, {len(watcher.ledger.ended):,} ended"
-    for rejected in list(watcher.rejections)[-EXAMPLES:]:
-        yield "Rejected", f"{in_words(now_ms() - rejected.published_ms)} ago, {rejected.cause}: {rejected.reason}"
+    # A flood of one kind must not hide the others.
+    counts = Counter(rejected.cause for rejected in watcher.rejections)
+    for cause in counts:
+        for rejected in [one for one in watcher.rejections if one.cause == cause][-max(EXAMPLES // len(counts), 2) :]:
+            when = in_words(now_ms() - rejected.published_ms)
+            yield "Rejected", f"{when} ago, {cause}: {rejected.reason}{rejected.source}"

@@ -54,6 +54,8 @@ def train(
     assert used is not None
     if used.series < len(histories):
         note(f"{len(histories) - used.series:,} series were too short and were left out.")
+    if start and model.weights_file == start.weights_file:
+        note("No step beat the shipped weights on held-out data, so the model has those, with a new calibration.")
     origin = start.name if start else "nothing"
     print(f"Trained {settings.detector} from {origin} on {used.samples:,} samples of {used.series:,} series: {out}")
 

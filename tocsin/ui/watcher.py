@@ -29,11 +29,19 @@ class Rejected(NamedTuple):
     published_ms: int
     cause: str
     reason: str
+    source: str = ""
 
 
 class _Rejection(msgspec.Struct):
     cause: str
     reason: str
+    topic: str | None = None
+    partition: int | None = None
+    offset: int | None = None
+
+    @property
+    def source(self) -> str:
+        return f" ({self.topic}, partition {self.partition}, offset {self.offset})" if self.topic else ""
 
 
 class Watcher:
@@ -108,7 +116,9 @@ class Watcher:
         for published_ms, value in records[-KEPT_REJECTIONS:]:
             with suppress(ValueError, RecursionError):
                 event = msgspec.convert(decode_event(value or b""), _Rejection)
-                self.rejections.append(Rejected(published_ms, event.cause, event.reason[:REASON_CHARACTERS]))
+                self.rejections.append(
+                    Rejected(published_ms, event.cause, event.reason[:REASON_CHARACTERS], event.source)
+                )
 
     def _check_goals(self) -> None:
         if all(cursor.fetch_offset >= self._goals.get(place, 0) for place, cursor in self._cursors.items()):

@@ -128,3 +128,8 @@ def test_the_cache_is_bounded(producer, decoder, monkeypatch):
     many = [SAMPLES[0]._replace(name=f"pump {index}") for index in range(100)]
     assert cells(decode(*map(producer.write, many), decoder=decoder).samples) == expected(many)
     assert 0 < sum(len(cache) for cache in vars(decoder).values() if isinstance(cache, base.Keys)) < 30
+
+
+def test_broken_json_is_not_taken_for_another_format():
+    _, rejected = decode(b'{"name": "x", value: 3}')
+    assert "looks like" not in rejected[0][2]
