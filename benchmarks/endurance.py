@@ -3,6 +3,7 @@
 python -m benchmarks.endurance overload|flood|soak|scale|takeover|idle [--minutes N] [--series N]
 """
 
+import os
 import re
 import signal
 import statistics
@@ -40,9 +41,12 @@ def overload(new_deployment, arguments):
     """Messages of 100 samples, so that this script can write faster than tocsin reads."""
     with new_deployment(PATIENT) as deployment, running(deployment) as system:
         load = warmed_up(deployment, system, arguments.series or 1000)
-        load.per_message = 100
+        load.per_message, load.batch_samples = 100, 5000
         # Its rate with a core to itself. This script and the broker take some of that away.
         capacity = system.rate(load, 1_000_000)
+        for process in system.processes():
+            for thread in process.threads():
+                os.setpriority(os.PRIO_PROCESS, thread.id, 4)  # or on two cores it could starve this script
         began, scored = time.monotonic(), system.metric("tocsin_samples_scored_total")
         offered, rows = watch(system, load, 3 * capacity, arguments.minutes or 5, 30)
         taken = (system.metric("tocsin_samples_scored_total") - scored) / (time.monotonic() - began)

@@ -24,11 +24,13 @@ CONFIG = 'session_timeout = "2m"\n'
 
 
 def latency_ms(deployment, system, load, rate):
-    """From just before a sample is sent until the broker has appended its score: p50, p99, and the share of a core."""
+    """From just before a sample is sent until the broker has appended its score: p50 and p99. Then the rate that was
+    reached, and the share of a core that it took."""
     topic, wire = deployment.topics.scores, deployment.wire
     deployment.set_topic_config(topic, message_timestamp_type="LogAppendTime")
     starts, before = deployment.end_offsets(topic), system.cpu_seconds()
     first_samples, sent_ms = load.send_paced(rate, LATENCY_S)
+    reached = (load.samples - first_samples[0]) / LATENCY_S
     busy = (system.cpu_seconds() - before) / LATENCY_S
     system.finish(load)
     waits = []
@@ -42,7 +44,7 @@ def latency_ms(deployment, system, load, rate):
                 seconds = score["timestamp"] // (1000 if "model" in score else 1)
                 sample = (seconds - START_S) // INTERVAL_S * SERIES + int(score["labels"]["host"][5:])
                 waits.append(appended_ms - sent_ms[np.searchsorted(first_samples, sample, "right") - 1])
-    return *np.percentile(waits, [50, 99]), busy
+    return *np.percentile(waits, [50, 99]), reached, busy
 
 
 def compare(new_deployment, peers, title, config, per_message, with_latency):
@@ -65,7 +67,7 @@ def compare(new_deployment, peers, title, config, per_message, with_latency):
                     shares = {"half the better peer's rate": max(map(rates.get, peers)) / 2}
                     shares |= {f"{share:.0%} of its own rate": share * rates[kind] for share in (0.1, 0.5, 0.8)}
                 for label, rate in shares.items():
-                    p50, p99, busy = latency_ms(deployment, system, load, rate)
+                    p50, p99, rate, busy = latency_ms(deployment, system, load, rate)
                     print(f"    at {label} ({rate:,.0f}/s): p50 {p50:.0f} ms, p99 {p99:.0f} ms, {busy:.0%} of a core")
     print(f"  tocsin handles {rates['tocsin'] / max(map(rates.get, peers)):.1f} times the better peer's rate")
 

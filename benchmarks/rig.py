@@ -20,7 +20,7 @@ START_S = 1_700_000_000
 INTERVAL_S = 60
 LIMIT_S = 3600
 # What a producer with default settings puts in one batch, about.
-BATCH_MESSAGES = 150
+BATCH_SAMPLES = 150
 
 
 def parser_with_broker(description):
@@ -45,6 +45,7 @@ class Load:
     def __init__(self, deployment, series, *, keyed=False, per_message=1, name="cpu_usage"):
         self.deployment, self.series, self.keyed, self.per_message = deployment, series, keyed, per_message
         self.samples = self.messages = self._turn = 0
+        self.batch_samples = BATCH_SAMPLES
         self._rng = np.random.default_rng(0)
         head = '{"name":"%s","labels":{"host":"host-%06d","region":"eu-%d"},"timestamp":%%d,"value":%%.3f}'
         self._templates = np.array([(head % (name, index, index % 3)).encode() for index in range(series)], object)
@@ -63,7 +64,7 @@ class Load:
         if self.keyed:
             return wire.batches(topic, messages, [b"%d" % first for first in series[::size].tolist()])
         # As Kafka's producers do without a key: one batch to a partition, the next to another.
-        batches, run = [], max(1, BATCH_MESSAGES // size)
+        batches, run = [], max(1, self.batch_samples // size)
         for start in range(0, len(messages), run):
             self._turn += 1
             batches += wire.batches(
