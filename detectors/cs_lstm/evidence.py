@@ -18,6 +18,7 @@ LINGER_WEIGHT, LINGER_GAIN = 0.5, 0.03
 # Drift alone is enough to alert on a quiet channel, and ranks below a sharp incident on any other.
 DRIFT_EVIDENCE, DRIFT_GAIN, DRIFT_ROUND = 6.0, 0.1, 720
 SHOWN_DEVIATIONS = 3.5
+PEAK_STEPS, QUIET_PEAK, OTHERS_WEIGHT = 32, 3.5, 1.5
 
 STATE = np.dtype(
     [
@@ -29,6 +30,10 @@ STATE = np.dtype(
         ("drift_before", "f8"),
         ("drifting", "?"),
         ("lingering", "f8"),
+        ("has_company", "?"),
+        ("peak", "f8"),  # of the evidence in this stretch
+        ("was_high", "?"),  # in the one before
+        ("usual_peak", "f8"),  # about one stretch in fifty starts a burst above this
     ]
 )
 
@@ -63,9 +68,24 @@ def _is_drifting(state: Any, z: float, pace: float) -> bool:
     return state.drifting
 
 
+@njit(cache=True, inline="always")
+def _among_others(state: Any, evidence: float, age: int) -> float:
+    """The channels of a series share one threshold, so one that often bursts is scaled down, or it would hide the
+    rest."""
+    usual_peak = max(state.usual_peak, QUIET_PEAK)
+    state.peak = max(state.peak, evidence)
+    if age % PEAK_STEPS == 0:
+        high = state.peak > usual_peak
+        # A long incident in a quiet channel counts little more than a short one.
+        rise = 1.03 if state.was_high and usual_peak <= 2 * QUIET_PEAK else 1.25
+        state.usual_peak = usual_peak * (rise if high else 0.995)
+        state.peak, state.was_high = 0.0, high
+    return evidence * QUIET_PEAK / usual_peak
+
+
 @njit(cache=True, nogil=True)
 def weigh(states: np.ndarray, steps: Any, forecast: np.ndarray, sample_of_cell: np.ndarray, out: Any) -> None:
-    """Fill in the verdicts. A sample's evidence is that of its worst channel."""
+    """Fill in the verdicts. A sample's evidence is that of its worst channel, and more if others are surprising too."""
     for step in range(len(steps.cell)):
         cell, scale, age = steps.cell[step], steps.scale[step], steps.age[step]
         state, value = states[out.frame.channel[cell]], min(max(out.frame.value[cell], -LARGEST), LARGEST)
@@ -109,6 +129,16 @@ def weigh(states: np.ndarray, steps: Any, forecast: np.ndarray, sample_of_cell: 
             evidence = max(evidence, DRIFT_EVIDENCE)
             shown, shown_spread = expected, spread
 
+        sample = sample_of_cell[cell]
+        state.has_company |= out.frame.first_cell[sample + 1] - out.frame.first_cell[sample] > 1
+        if state.has_company:
+            evidence = _among_others(state, evidence, age)
         out.expected[cell], out.spread[cell], out.blame[cell] = shown, shown_spread, evidence
-        if not out.evidence[sample_of_cell[cell]] >= evidence:
-            out.evidence[sample_of_cell[cell]] = evidence
+
+    for sample in range(len(out.evidence)):
+        worst, beyond = -1.0, 0.0
+        for cell in range(out.frame.first_cell[sample], out.frame.first_cell[sample + 1]):
+            if not np.isnan(out.expected[cell]):
+                worst, beyond = max(worst, out.blame[cell]), beyond + max(out.blame[cell] - QUIET_PEAK / 2, 0.0)
+        if worst >= 0:
+            out.evidence[sample] = worst + OTHERS_WEIGHT * np.log1p(beyond - max(worst - QUIET_PEAK / 2, 0.0))

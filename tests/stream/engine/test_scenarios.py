@@ -231,3 +231,11 @@ def test_an_error_rate_that_is_mostly_zero_is_quiet(seed):
     values = (rng.random(2 * WEEK) < 0.001) * rng.uniform(0.2, 1, 2 * WEEK)
     values[19_000] = 30
     assert [row for row in score(values).fired_rows if row > WEEK] == [19_000]
+
+
+def test_a_bursty_channel_does_not_hide_a_quiet_one(seed):
+    rng = np.random.default_rng(seed)
+    writes, load = noise(WEEK, seed + 10) + (rng.random(WEEK) < 0.01) * rng.uniform(1e3, 3e3, WEEK), noise(WEEK, seed)
+    load[9500] += 40
+    result = score(series({"writes": writes, "load": load}))
+    assert result.fired[result.fired_rows.index(9500)].channels[0].channel == "load"
