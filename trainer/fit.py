@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -57,6 +58,18 @@ def _held_out_loss(network: Network, batches: list[Tensors]) -> float:
         return float(np.mean([network.loss(batch, 1.0).item() for batch in batches]))
 
 
+@contextmanager
+def _repeatable() -> Iterator[None]:
+    """With several threads, the gradient of an indexing is otherwise summed in any order."""
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(before or best_device().type == "cpu")
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(before)
+
+
+@_repeatable()
 def fit(
     histories: Sequence[History],
     detector: str,
