@@ -45,22 +45,21 @@ def measure(path: Path, rows: int) -> None:
     from stream.events import Scores
     from stream.files.reader import read
     from stream.files.writers import ScoreWriter
+    from stream.samples import series_key
     from tocsin.commands.file_options import spare_pandas
 
     spare_pandas()
     if path.exists():
         assert sum(map(len, read([path]))) == rows
     else:
-        batch = min(rows, 100_000)
-        key = np.repeat(np.array([f"mq-{index}" for index in range(SERIES)], object), batch // SERIES)
-        labels, channel = np.array([{"host": host} for host in key]), np.full(batch, "value", object)
+        batch, keys = min(rows, 100_000), [series_key("queue", {"host": f"mq-{index}"}) for index in range(SERIES)]
+        key = np.repeat(np.array(keys, object), batch // SERIES)
+        channel = np.full(batch, "value", object)
         with ScoreWriter(path) as writer:
             for start in range(0, rows, batch):
                 score, *band = np.random.default_rng(start).random((5, batch))
                 times, flags = start + np.arange(batch), score > 0.9
-                writer.write(
-                    Scores(key, key, labels, "m", times, score, flags, flags, np.arange(batch + 1), channel, *band)
-                )
+                writer.write(Scores(key, "m", times, score, flags, flags, np.arange(batch + 1), channel, *band))
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(f"{path.name:20} {rows:>10,} {time.process_time():7.1f} {megabytes:8.0f}", flush=True)
 

@@ -51,11 +51,10 @@ def jobs_for(samples: list[Sample], registry) -> dict:
     jobs["fastavro alone, for scale"] = lambda: [fastavro.schemaless_reader(io.BytesIO(one), schema) for one in bodies]
 
     cells = jobs[REFERENCE]().samples
-    texts = [np.array([getattr(sample, part) for sample in samples], object) for part in ("name", "name", "labels")]
     first, flags = np.arange(0, len(cells) + 1, len(samples[0].values)), np.zeros(SAMPLES, bool)
     channel = np.array(cells.channels, object)[cells.channel]
     scores = Scores(
-        *texts,
+        np.array(cells.keys, object)[cells.series[first[:-1]]],
         "cs-lstm@v1",
         cells.time_ms[first[:-1]],
         cells.value[:SAMPLES],

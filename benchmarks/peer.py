@@ -9,8 +9,6 @@ python -m benchmarks.peer river|krcf BOOTSTRAP INPUT OUTPUT all|anomalous GROUP
 import sys
 from collections import defaultdict
 
-from quixstreams import Application
-
 
 def half_space_trees():
     from river.anomaly import HalfSpaceTrees
@@ -43,6 +41,8 @@ def random_cut_forest():
 
 
 def main() -> None:
+    from quixstreams import Application
+
     kind, bootstrap, source, target, publish, group = sys.argv[1:]
     make, threshold = {"river": (half_space_trees, 0.995), "krcf": (random_cut_forest, 2.0)}[kind]
     models = defaultdict(make)

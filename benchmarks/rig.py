@@ -2,12 +2,14 @@
 
 import argparse
 import asyncio
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -39,8 +41,35 @@ def deployments(bootstrap):
         yield lambda config="": Deployment(bootstrap, Path(tempfile.mkdtemp(dir=folder)), config)
 
 
+def values_at(step, series, rng):
+    """A daily wave with noise, and a rare spike."""
+    wave = 50 + 20 * np.sin(2 * np.pi * step / 1440 + series)
+    return (wave + rng.normal(size=len(step)) + 25 * (rng.random(len(step)) < 1e-4)).round(3)
+
+
+class Cost(NamedTuple):
+    cpu_s: float
+    peak_mb: float
+    output: str
+
+
+def run_tocsin(folder, *arguments, status=0):
+    """A command from start to end, which must exit with this status."""
+    command = [sys.executable, "-m", "tocsin", *map(str, arguments)]
+    with tempfile.TemporaryFile("w+") as output:
+        process, peak = psutil.Popen(command, cwd=folder, stdout=output, stderr=output), 0
+        # The kernel's own figure for the peak would start from this process's size.
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.02)
+        output.seek(0)
+        cost = Cost(ended[2].ru_utime + ended[2].ru_stime, peak / 1e6, output.read())
+    assert os.waitstatus_to_exitcode(ended[1]) == status, cost.output
+    return cost
+
+
 class Load:
-    """One-minute series in turn, as JSON: a daily wave with noise, and a rare spike."""
+    """One-minute series in turn, as JSON."""
 
     def __init__(self, deployment, series, *, keyed=False, per_message=1, name="cpu_usage"):
         self.deployment, self.series, self.keyed, self.per_message = deployment, series, keyed, per_message
@@ -53,8 +82,7 @@ class Load:
     def batches(self, count):
         """The next samples."""
         step, series = np.divmod(np.arange(self.samples, self.samples + count), self.series)
-        values = 50 + 20 * np.sin(2 * np.pi * step / 1440 + series) + self._rng.normal(size=count)
-        values += 25 * (self._rng.random(count) < 1e-4)
+        values = values_at(step, series, self._rng)
         fields = zip((START_S + INTERVAL_S * step).tolist(), values.tolist(), strict=True)
         messages = list(map(bytes.__mod__, self._templates[series].tolist(), fields))
         if (size := self.per_message) > 1:

@@ -10,14 +10,23 @@ class Table:
     def __init__(self, dtype: DTypeLike) -> None:
         self.rows = np.zeros(0, dtype)
 
+    @property
+    def rows(self) -> np.ndarray:
+        return self._rows
+
+    @rows.setter
+    def rows(self, rows: np.ndarray) -> None:
+        self._rows = self._room = rows
+
     def reserve(self, count: int) -> np.ndarray:
         """Make sure that `count` rows exist, and return all rows. Earlier views may be stale afterwards."""
-        if count > len(self.rows):
-            # Untouched pages of the spare half cost no memory.
-            grown = np.zeros(max(count, 2 * len(self.rows)), self.rows.dtype)
-            grown[: len(self.rows)] = self.rows
-            self.rows = grown
-        return self.rows
+        if count > len(self._room):
+            # Nothing touches the spare half, so it costs no memory.
+            self._room = np.zeros(max(count, 2 * len(self._rows)), self._rows.dtype)
+            self._room[: len(self._rows)] = self._rows
+        if count > len(self._rows):
+            self._rows = self._room[:count]
+        return self._rows
 
     def clear(self, rows: np.ndarray) -> None:
         self.rows[rows[rows < len(self.rows)]] = np.zeros((), self.rows.dtype)

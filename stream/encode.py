@@ -3,6 +3,7 @@
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from itertools import islice, repeat
+from operator import attrgetter, itemgetter
 from typing import Any, Literal
 
 import msgspec
@@ -14,6 +15,7 @@ from stream.samples import Samples, parse_key
 # JSON spells a control character with six bytes, and the whole must stay under Kafka's default limit of 1 MB.
 MAX_ORIGINAL_BYTES = 128 << 10
 MAX_REASON_CHARACTERS = 4000
+_FROM_NAME_TO_LABELS = itemgetter(slice(len('{"name":'), -len("}")))
 
 
 class ChannelScore(msgspec.Struct, gc=False):
@@ -51,8 +53,7 @@ class Encoder:
         cells = map(ChannelScore, *map(self._nullable, (scores.value, scores.expected, scores.lower, scores.upper)))
         events = map(
             ScoreEvent,
-            scores.name.tolist(),
-            scores.labels.tolist(),
+            *self._names_and_labels(scores.key.tolist()),
             scores.time_ms.tolist(),
             scores.score.tolist(),
             repeat(scores.model),
@@ -95,6 +96,13 @@ class Encoder:
             names = list(map(samples.channels.__getitem__, samples.channel.tolist()))
             messages = map(_Sample, *head, repeat(msgspec.UNSET), _by_channel(names, values, widths))
         return list(map(samples.keys.__getitem__, owners)), list(map(self._encode, messages))
+
+    def _names_and_labels(self, keys: list[bytes]) -> tuple[Iterable[Any], Iterable[Any]]:
+        if self.format == "json":
+            # A key has both in JSON already, so the name's place takes them as they stand.
+            return map(msgspec.Raw, map(_FROM_NAME_TO_LABELS, keys)), repeat(msgspec.UNSET)
+        series = list(map(parse_key, keys))
+        return map(attrgetter("name"), series), map(attrgetter("labels"), series)
 
     def _nullable(self, numbers: np.ndarray) -> list[float | None]:
         # JSON writes null for what is not finite by itself.

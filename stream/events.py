@@ -10,9 +10,7 @@ import numpy as np
 class Scores(NamedTuple):
     """Scored samples as columns. Those of one series are in time order. The text columns are object arrays."""
 
-    key: np.ndarray  # per sample: the series' key
-    name: np.ndarray  # per sample: str
-    labels: np.ndarray  # per sample: dict, shared between samples
+    key: np.ndarray  # per sample: the series' key, which spells out its name and labels
     model: str
     time_ms: np.ndarray  # int64 per sample
     score: np.ndarray  # float64 per sample

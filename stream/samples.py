@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
+MAX_CHANNELS = 1024  # of one series
 
-class Series(msgspec.Struct):
+
+class Series(msgspec.Struct, gc=False):
     name: str
     labels: dict[str, str]
 

@@ -115,7 +115,7 @@ class Scoring:
         """The chunks, and the state's size. Series come back from being set aside only here, where a replay sees it."""
         self.extras.set_aside = {key: until for key, until in self.extras.set_aside.items() if until >= now_ms()}
         self.engine.set_aside, self.slow_seconds = set(self.extras.set_aside), 0
-        arrays = self.engine.snapshot()
+        arrays = self.engine.snapshot(copy=False)
         return checkpoints.to_chunks(arrays, self.extras), sum(array.nbytes for array in arrays.values())
 
     def _new_engine(self, arrays: Arrays | None, set_aside: Container[bytes]) -> Engine:

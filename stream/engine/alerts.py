@@ -11,7 +11,7 @@ from detectors.base import NEW_NORMAL_SAMPLES, Verdicts
 from stream.engine import watch
 from stream.engine.catalog import Catalog
 from stream.events import Alert, Culprit, Scores
-from stream.samples import describe, series_key
+from stream.samples import describe, parse_key, series_key
 
 MAX_CULPRITS = 5
 
@@ -63,7 +63,7 @@ class AnomalyAlerts:
             cells = range(scores.first_cell[sample], scores.first_cell[sample + 1])
             if change["kind"] == watch.FIRED:
                 culprits = _culprits(cells, int(change["cell"]), bool(change["stuck"]), verdicts, scores)
-                name, labels = scores.name[sample], scores.labels[sample]
+                name, labels = msgspec.structs.astuple(parse_key(scores.key[sample]))
                 alert = self.open[series] = fire(
                     name,
                     labels,

@@ -1,22 +1,48 @@
 """Rows for series and channels, and the policy that each series falls under."""
 
+import sys
 from itertools import repeat
 from typing import Any
 
 import numpy as np
+from numba import njit
 
 from detectors.base import Names
 from detectors.table import Table
 from stream.rules import Policy, Rules
-from stream.samples import parse_key
+from stream.samples import MAX_CHANNELS, parse_key
 
-MAX_CHANNELS = 1024
 # In place of a row, for cells that are turned away.
 TOO_MANY_SERIES, TOO_MANY_CHANNELS = -1, -2
 
+# This follows from the names and the rules, and is never stored.
 SERIES = np.dtype(
-    [("used", "?"), ("policy", "i4"), ("gate", "i4"), ("width", "i4"), ("above", "f8"), ("below", "f8")], align=True
+    [
+        ("policy", "i4"),
+        ("width", "i4"),
+        ("cursor", "i4"),  # the row of the channel that was looked up last
+        ("gate", "i4"),  # the row of the gating channel, or -1
+        ("above", "f8"),
+        ("below", "f8"),
+    ],
+    align=True,
 )
+# A series' channels form a ring. They mostly come in the same order each time, so the one wanted is the next.
+CHANNEL = np.dtype([("name_hash", "i8"), ("next", "i4"), ("series", "i4")], align=True)
+
+
+@njit(cache=True, nogil=True)
+def _find_channels(series: np.ndarray, channels: np.ndarray, rows: np.ndarray, name_hashes: np.ndarray) -> np.ndarray:
+    found = np.full(len(rows), TOO_MANY_SERIES, np.int32)
+    for cell, row in enumerate(rows):
+        if row >= 0:
+            found[cell], state = TOO_MANY_CHANNELS, series[row]
+            for _ in range(state.width):
+                state.cursor = channels[state.cursor].next
+                if channels[state.cursor].name_hash == name_hashes[cell]:
+                    found[cell] = state.cursor
+                    break
+    return found
 
 
 class Catalog:
@@ -24,15 +50,10 @@ class Catalog:
         self.rules, self.max_series = rules, max_series
         self.names = Names([], [])
         self.policies: list[Policy] = []
-        # `gate` is the row of the gating channel, or -1. This follows from the names and the rules, and is never
-        # stored.
-        self.series = Table(SERIES)
-        # Object arrays, so that the text columns of a batch are one indexing away.
-        self.texts = Table([("key", "O"), ("name", "O"), ("labels", "O")])
-        self.channel_texts = Table([("name", "O")])
-        self.channels_of: dict[int, dict[str, int]] = {}
+        self.series, self._channels = Table(SERIES), Table(CHANNEL)
+        # `names` again as object arrays, so that the text columns of a batch are one indexing away.
+        self.keys, self.channel_names = Table(object), Table(object)
         self._series_rows: dict[bytes, int] = {}
-        self._channel_rows: dict[tuple[int, str], int] = {}
         self._free_series: list[int] = []
         self._free_channels: list[int] = []
 
@@ -42,39 +63,39 @@ class Catalog:
     def policy(self, series: int) -> Policy:
         return self.policies[self.series.rows["policy"][series]]
 
+    def channels_of(self, series: int) -> dict[str, int]:
+        """Their rows, by name."""
+        state, following, rows = self.series.rows[series], self._channels.rows["next"], []
+        row = state["cursor"]
+        for _ in range(state["width"]):
+            rows.append(row := following.item(row))
+        return {self.names.channels[row]: row for row in sorted(rows)}
+
     def rows(
         self, keys: list[bytes], channels: list[str], series: np.ndarray, channel: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The series row and channel row of each cell. New ones are given out in order of appearance."""
-        row_of_key = np.fromiter(map(self._series_rows.get, keys, repeat(-1)), np.int32, len(keys))
-        if len(channels) == 1:
-            pair_series, pair_channel, pair_of_cell = np.arange(len(keys)), np.zeros(len(keys), int), series
-        else:
-            pairs, pair_of_cell = np.unique(series.astype(np.int64) * len(channels) + channel, return_inverse=True)
-            pair_series, pair_channel = np.divmod(pairs, len(channels))
-        series_rows = row_of_key[pair_series]
-        wanted = zip(series_rows.tolist(), map(channels.__getitem__, pair_channel.tolist()), strict=True)
-        channel_rows = np.fromiter(map(self._channel_rows.get, wanted, repeat(-1)), np.int32, len(series_rows))
-        if (channel_rows < 0).any():
-            new, first_cell = np.unique(pair_of_cell[channel_rows[pair_of_cell] < 0], return_index=True)
-            for pair in new[np.argsort(first_cell)].tolist():
-                row = series_rows[pair] = self._series_row(keys[pair_series[pair]])
-                channel_rows[pair] = row if row < 0 else self._channel_row(row, channels[pair_channel[pair]])
-        return series_rows[pair_of_cell], channel_rows[pair_of_cell]
+        name_hashes = np.fromiter(map(hash, channels), np.int64, len(channels))[channel]
 
-    def _series_row(self, key: bytes) -> int:
-        if key not in self._series_rows:
-            if len(self) >= self.max_series:
-                return TOO_MANY_SERIES
-            self._add_series(_take_row(self._free_series, self.names.series, key), key)
-        return self._series_rows[key]
+        def find() -> tuple[np.ndarray, np.ndarray]:
+            rows = np.fromiter(map(self._series_rows.get, keys, repeat(TOO_MANY_SERIES)), np.int32, len(keys))[series]
+            return rows, _find_channels(self.series.rows, self._channels.rows, rows, name_hashes)
 
-    def _channel_row(self, series: int, name: str) -> int:
-        if (series, name) not in self._channel_rows:
-            if len(self.channels_of[series]) >= MAX_CHANNELS:
-                return TOO_MANY_CHANNELS
-            self._add_channel(series, _take_row(self._free_channels, self.names.channels, name), name)
-        return self._channel_rows[series, name]
+        series_rows, channel_rows = find()
+        new = np.flatnonzero(channel_rows < 0)
+        if not len(new):
+            return series_rows, channel_rows
+        _, first = np.unique(series[new].astype(np.int64) * len(channels) + channel[new], return_index=True)
+        new = new[np.sort(first)]
+        names = map(channels.__getitem__, channel[new].tolist())
+        # A key may be in `keys` more than once.
+        for key, name in dict.fromkeys(zip(map(keys.__getitem__, series[new].tolist()), names, strict=True)):
+            if key not in self._series_rows and len(self) < self.max_series:
+                self._add_series(_take_row(self._free_series, self.names.series), key)
+            row = self._series_rows.get(key)
+            if row is not None and self.series.rows["width"][row] < MAX_CHANNELS:
+                self._add_channel(row, _take_row(self._free_channels, self.names.channels), name)
+        return find()
 
     def _add_series(self, row: int, key: bytes) -> None:
         series = parse_key(key)
@@ -85,55 +106,61 @@ class Catalog:
         above = gate.above if gate and gate.above is not None else -np.inf
         below = gate.below if gate and gate.below is not None else np.inf
         policy_index = next(index for index, known in enumerate(self.policies) if known is policy)
-        self.series.reserve(row + 1)[row] = (True, policy_index, -1, 0, above, below)
-        self.texts.reserve(row + 1)[row] = (key, series.name, series.labels)
-        self._series_rows[key], self.channels_of[row] = row, {}
+        self.series.reserve(row + 1)[row] = (policy_index, 0, 0, -1, above, below)
+        self.names.series[row] = self.keys.reserve(row + 1)[row] = key
+        self._series_rows[key] = row
 
     def _add_channel(self, series: int, row: int, name: str) -> None:
-        self._channel_rows[series, name] = self.channels_of[series][name] = row
-        self.channel_texts.reserve(row + 1)["name"][row] = name
-        self.series.rows["width"][series] += 1
+        self.names.channels[row] = self.channel_names.reserve(row + 1)[row] = sys.intern(name)
+        state, channels = self.series.rows[series], self._channels.reserve(row + 1)
+        channels[row] = hash(name), row, series
+        if state["width"]:
+            following = channels["next"]
+            following[row], following[state["cursor"]] = following[state["cursor"]], row
+        state["cursor"], state["width"] = row, state["width"] + 1
         gate = self.policy(series).gate
         if gate and gate.channel == name:
-            self.series.rows["gate"][series] = row
+            state["gate"] = row
 
     def remove(self, series: np.ndarray) -> np.ndarray:
         """Free these rows. Return their channels' rows."""
-        channels = []
+        channels: list[int] = []
         for row in series.tolist():
             del self._series_rows[self.names.series[row]]
             self.names.series[row] = b""
             self._free_series.append(row)
-            channels += [self._channel_rows.pop((row, name)) for name in self.channels_of.pop(row)]
+            channels += self.channels_of(row).values()
         self._free_channels += channels
         self.series.clear(series)
-        self.texts.clear(series)
+        self.keys.clear(series)
         return np.array(channels, np.int32)
 
     def state(self) -> dict[str, Any]:
         return {
             "keys": [key.decode() for key in self.names.series],
-            "channel_count": len(self.names.channels),
-            "channels": [self.channels_of.get(row, {}) for row in range(len(self.names.series))],
+            "channels": self.names.channels,
+            "owners": self._channels.rows["series"].tolist(),
             "free_series": self._free_series,
             "free_channels": self._free_channels,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.names.series[:] = [key.encode() for key in state["keys"]]
-        self.names.channels[:] = [""] * state["channel_count"]
+        self.names.series[:] = [b""] * len(state["keys"])
+        self.names.channels[:] = [""] * len(state["channels"])
         self._free_series, self._free_channels = state["free_series"], state["free_channels"]
-        for series, (key, channels) in enumerate(zip(self.names.series, state["channels"], strict=True)):
+        self.series.reserve(len(self.names.series))
+        self._channels.reserve(len(self.names.channels))
+        for row, key in enumerate(state["keys"]):
             if key:
-                self._add_series(series, key)
-            for name, row in channels.items():
-                self.names.channels[row] = name
+                self._add_series(row, key.encode())
+        free = set(self._free_channels)
+        for row, (name, series) in enumerate(zip(state["channels"], state["owners"], strict=True)):
+            if row not in free:
                 self._add_channel(series, row, name)
 
 
-def _take_row(free: list[int], names: list[Any], name: Any) -> int:
-    if not free:
-        names.append(name)
-        return len(names) - 1
-    names[free[-1]] = name
-    return free.pop()
+def _take_row(free: list[int], names: list[Any]) -> int:
+    if free:
+        return free.pop()
+    names.append(None)
+    return len(names) - 1

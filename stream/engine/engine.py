@@ -131,7 +131,7 @@ class Engine:
     def _tick(self, tick: Tick) -> None:
         intake, silence = self._intake, self._silence
         intake.wall_ms = max(intake.wall_ms, tick.wall_ms)
-        series = intake.order.series.rows[: len(self._catalog.names.series)]
+        series = intake.order.series.rows
         silence.advance(tick, series)
         now_ms = silence.clock.arrived_ms
         self._output.rejections += intake.release(now_ms, milliseconds(self._settings.reorder_wait))
@@ -195,7 +195,7 @@ class Engine:
         rows = self._series.reserve(len(self._catalog.names.series))
         stamp = model.fingerprint + self._catalog.series.rows["width"][series].astype(np.int64)
         for row in np.unique(series[rows["checked"][series] != stamp]).tolist():
-            rows["fits"][row] = self._catalog.channels_of[row].keys() >= set(model.manifest.channels)
+            rows["fits"][row] = self._catalog.channels_of(row).keys() >= set(model.manifest.channels)
         rows["checked"][series] = stamp
         return rows["fits"][series]
 
@@ -242,18 +242,16 @@ class Engine:
             return
         kind = zlib.crc32(msgspec.json.encode([manifest.detector, manifest.calibration.settings], order="sorted")) + 1
         watched = self._watch(verdicts, manifest.calibration, not manifest.channels, kind)
-        texts, band = self._catalog.texts.rows, BAND_DEVIATIONS * verdicts.spread
+        band = BAND_DEVIATIONS * verdicts.spread
         scores = Scores(
-            key=texts["key"][frame.series],
-            name=texts["name"][frame.series],
-            labels=texts["labels"][frame.series],
+            key=self._catalog.keys.rows.take(frame.series),
             model=model.name,
             time_ms=frame.time_ms,
             score=watched.score,
             warming_up=watched.warming_up,
             alerting=watched.alerting,
             first_cell=frame.first_cell,
-            channel=self._catalog.channel_texts.rows["name"][frame.channel],
+            channel=self._catalog.channel_names.rows.take(frame.channel),
             value=frame.value,
             expected=verdicts.expected,
             lower=verdicts.expected - band,
@@ -268,7 +266,8 @@ class Engine:
             tables |= {f"{owner.rpartition(':')[2]}.{name}": table for name, table in part.tables().items()}  # type: ignore[attr-defined]
         return tables
 
-    def snapshot(self) -> dict[str, np.ndarray]:
+    def snapshot(self, *, copy: bool = True) -> dict[str, np.ndarray]:
+        """Without a `copy` the arrays are the state itself, good until the engine's next call."""
         document = {
             "catalog": self._catalog.state(),
             "intake": self._intake.state(),
@@ -278,7 +277,8 @@ class Engine:
             "models": self.models,
             "detectors": [detector for detector in DETECTORS if entry(detector).scorer in self._scorers],
         }
-        return snapshot.pack(document, self._tables())
+        arrays = snapshot.pack(document, self._tables())
+        return {name: array.copy() for name, array in arrays.items()} if copy else arrays
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
         """Take up a snapshot, in a new engine. Its series fall under this engine's rules."""

@@ -84,7 +84,7 @@ class Framing:
 
     def _divide_sums(self, frame: Frame, counter_cells: np.ndarray) -> None:
         """A cumulative histogram comes as its running count, `rate`, and running sum, `mean`."""
-        names = self._catalog.channel_texts.rows["name"][frame.channel[counter_cells]]
+        names = self._catalog.channel_names.rows[frame.channel[counter_cells]]
         sums, counts = counter_cells[names == "mean"], counter_cells[names == "rate"]
         if len(sums) and len(counts):
             sample_of_cell = frame.sample_of_cell

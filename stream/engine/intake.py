@@ -10,11 +10,11 @@ import numpy as np
 from detectors.base import Frame
 from detectors.table import Table
 from stream.engine import order
-from stream.engine.catalog import MAX_CHANNELS, TOO_MANY_SERIES, Catalog
+from stream.engine.catalog import TOO_MANY_SERIES, Catalog
 from stream.engine.framing import Framing
 from stream.events import Rejection
 from stream.records import Block
-from stream.samples import describe, parse_key
+from stream.samples import MAX_CHANNELS, describe, parse_key
 
 _REASONS = {
     order.LATE: ("late", "came after a later sample of its series had been scored"),
@@ -23,6 +23,11 @@ _REASONS = {
     order.FAILED: ("failed", "was not scored: its batches make the detector fail"),
     order.STRAY: ("future", "is dated far ahead of the samples that followed it"),
 }
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    """As bytes: NumPy would copy records field by field."""
+    return np.concatenate([cells.view(np.uint8) for cells in parts]).view(order.CELL)
 
 
 class Intake:
@@ -76,11 +81,11 @@ class Intake:
         released, self._released = self._released, []
         if not released:
             return None
-        return self._framing.frame(released[0] if len(released) == 1 else np.concatenate(released))
+        return self._framing.frame(released[0] if len(released) == 1 else _joined(released))
 
     def turn_away(self, series: list[int]) -> list[Rejection]:
         """Reject what has been let through of these series."""
-        cells = np.concatenate(self._released)
+        cells = _joined(self._released)
         cells["fate"][np.isin(cells["series"], series)] = order.FAILED
         self._released = []
         return self._sort_out(cells)
@@ -91,7 +96,7 @@ class Intake:
         )
 
     def _sort_out(self, cells: np.ndarray) -> list[Rejection]:
-        turned_away = cells[cells["fate"] != 0]
+        turned_away = cells[np.flatnonzero(cells["fate"])]
         if len(turned_away) < len(cells):
             self._released.append(cells[cells["fate"] == 0] if len(turned_away) else cells)
         names = self.catalog.names

@@ -7,8 +7,8 @@ per series, until everything that was sent up to a moment after it has arrived.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from detectors.compiled import lean
 from detectors.table import Table
 
 # Cells held per partition. Beyond it, samples go through in the order they come.
@@ -70,19 +70,19 @@ class _Work(NamedTuple):
     out_count: np.ndarray
 
 
-@njit(cache=True, inline="always")
+@lean
 def _emit(work: Any, cell: Any, fate: int) -> None:
     work.out[work.out_count[0]] = cell
     work.out[work.out_count[0]].fate = fate
     work.out_count[0] += 1
 
 
-@njit(cache=True, inline="always")
+@lean
 def _same(one: float, other: float) -> bool:
     return one == other or (np.isnan(one) and np.isnan(other))
 
 
-@njit(cache=True)
+@lean
 def _pop_sample(work: Any, state: Any, fate: int) -> None:
     """Take the first held sample off its list."""
     cells, pool = work.cells, work.pool[0]
@@ -116,7 +116,7 @@ def _pop_sample(work: Any, state: Any, fate: int) -> None:
     state.count, state.last_ms, state.last_sent_ms, state.width = state.count + 1, time_ms, sent_ms, width
 
 
-@njit(cache=True)
+@lean
 def _release_due(work: Any, state: Any) -> None:
     cells = work.cells
     while state.head and state.count > 3 and state.regularity > 0.8:
@@ -131,7 +131,7 @@ def _release_due(work: Any, state: Any) -> None:
         _pop_sample(work, state, 0)
 
 
-@njit(cache=True)
+@lean
 def _hold(work: Any, state: Any, cell: Any) -> None:
     cells, pool = work.cells, work.pool[0]
     place = (cell.time_ms, cell.channel)
@@ -158,7 +158,7 @@ def _hold(work: Any, state: Any, cell: Any) -> None:
         state.head = row
 
 
-@njit(cache=True)
+@lean
 def _turn_away(work: Any, state: Any, cell: Any) -> None:
     """A cell at or before the last sample let through: a repeat, a conflict, or late."""
     channel = work.channels[cell.channel]
@@ -173,7 +173,7 @@ def _turn_away(work: Any, state: Any, cell: Any) -> None:
     _emit(work, cell, LATE)
 
 
-@njit(cache=True, nogil=True)
+@lean
 def _admit(work: Any, arrivals: np.ndarray) -> None:
     for index in range(len(arrivals)):
         cell = arrivals[index]
@@ -202,7 +202,7 @@ def _admit(work: Any, arrivals: np.ndarray) -> None:
             _release_due(work, state)
 
 
-@njit(cache=True)
+@lean
 def _is_lone_leap(work: Any, state: Any) -> bool:
     """Whether the first held sample is dated well beyond where its series can be, with no other to bear it out."""
     head = work.cells[state.head]
@@ -215,7 +215,7 @@ def _is_lone_leap(work: Any, state: Any) -> bool:
     return not row or work.cells[row].time_ms - head.time_ms > leap_ms
 
 
-@njit(cache=True, nogil=True)
+@lean
 def _release_waited(work: Any, arrived_ms: int, wait_ms: int, wall_ms: int) -> None:
     for row in range(len(work.series)):
         state = work.series[row]

@@ -14,7 +14,7 @@ from stream.engine.catalog import Catalog
 from stream.events import Alert
 from stream.records import Tick
 from stream.rules import Policy, milliseconds
-from stream.samples import describe
+from stream.samples import describe, parse_key
 
 # The alert for all input stopping bears this name, and rules can match it.
 INPUT = "tocsin.input"
@@ -114,7 +114,7 @@ class Silence:
         if len(rows):
             rows = rows[~np.isin(rows, open_rows) & is_live(series[rows])]
             for row in rows[self.flow_ms - series["heard_ms"][rows] > self._limits_ms(series, rows)].tolist():
-                _, name, labels = self._catalog.texts.rows[row]
+                name, labels = msgspec.structs.astuple(parse_key(self._catalog.names.series[row]))
                 found += self._fire(row, name, labels, int(series["heard_ms"][row]), describe(name, labels))
         return found + (self._check_input(series) if self._lead else [])
 

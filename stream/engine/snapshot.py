@@ -16,14 +16,10 @@ def pack(document: dict[str, Any], tables: dict[str, Table]) -> dict[str, np.nda
     arrays, layouts = {}, {}
     for name, table in tables.items():
         dtype = table.rows.dtype
-        rows = table.rows.view(np.uint8).reshape(len(table.rows), dtype.itemsize)
-        # Spare rows at the end are all zero, which is what a table grows by.
-        used = np.flatnonzero(rows.any(1))
-        arrays[name] = rows[: used[-1] + 1 if len(used) else 0].copy()
-        fields = [
+        arrays[name] = table.rows.view(np.uint8).reshape(len(table.rows), dtype.itemsize)
+        layouts[name] = [
             (field, kind.base.str, kind.shape, offset) for field, (kind, offset, *_) in (dtype.fields or {}).items()
         ]
-        layouts[name] = {"fields": fields, "rows": len(rows)}
     encoded = msgspec.json.encode({"format_version": FORMAT_VERSION, "layouts": layouts, **document})
     return {DOCUMENT: np.frombuffer(encoded, np.uint8), **arrays}
 
@@ -43,11 +39,10 @@ def fill(tables: dict[str, Table], arrays: dict[str, np.ndarray], document: dict
         if name not in arrays:
             continue
         layout, current = document["layouts"][name], table.rows.dtype
-        names, kinds, shapes, offsets = zip(*layout["fields"], strict=True)
+        names, kinds, shapes, offsets = zip(*layout, strict=True)
         formats = [(kind, tuple(shape)) for kind, shape in zip(kinds, shapes, strict=True)]
         stored = np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": arrays[name].shape[1]})
         # The current layout also carries the alignment flag that compiled loops were built for.
-        table.rows = np.zeros(layout["rows"], current if stored == current else stored)
-        table.rows.view(np.uint8)[: arrays[name].size] = arrays[name].reshape(-1)
+        table.rows = arrays[name].flatten().view(current if stored == current else stored)
         if names != current.names:
             table.convert(current)

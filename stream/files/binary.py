@@ -11,8 +11,7 @@ import pyarrow.parquet
 from stream.files.roles import unique_names
 from stream.files.sources import Source
 from stream.files.table import Table, made_up_names
-from stream.formats.base import MAX_CHANNELS
-from stream.samples import Samples
+from stream.samples import MAX_CHANNELS, Samples
 
 BLOCK_CELLS = 1 << 19
 

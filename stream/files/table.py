@@ -11,9 +11,9 @@ from stream.files.dates import MINUTE_MS, Times
 from stream.files.numbers import Numbers, among, mask, shown
 from stream.files.roles import Roles, combined_codes
 from stream.files.sources import Source
-from stream.formats.base import MAX_CHANNELS, MAX_NAME_CHARACTERS, Fault, Keys
+from stream.formats.base import MAX_NAME_CHARACTERS, Fault, Keys
 from stream.formats.columns import compacted, numbered
-from stream.samples import Samples
+from stream.samples import MAX_CHANNELS, Samples
 
 Columns = dict[str, pa.Array]
 Place = Callable[[int], str]  # a row of the block, as the user would find it: "line 7"

@@ -19,6 +19,7 @@ from stream.encode import Encoder
 from stream.events import Alert, Scores
 from stream.files.sources import list_files
 from stream.formats.columns import numbered
+from stream.samples import parse_key
 
 SUFFIXES = (".csv", ".jsonl", ".parquet")
 ROW_GROUP_ROWS = 1 << 17
@@ -136,11 +137,10 @@ class ScoreWriter(_Writer):
 
     def _table(self, events: Scores) -> pa.Table:
         scores = events
-        _, series = numbered(scores.key.tolist())
-        example = np.zeros(series.max() + 1, np.int64)
-        example[series] = np.arange(len(series))
-        names, name = numbered(scores.name[example].tolist())
-        labels, label = numbered(map(msgspec.json.encode, scores.labels[example].tolist()))
+        keys, series = numbered(scores.key.tolist())
+        parsed = list(map(parse_key, keys))
+        names, name = numbered(one.name for one in parsed)
+        labels, label = numbered(msgspec.json.encode(one.labels) for one in parsed)
         numbers = scores.value, scores.expected, scores.lower, scores.upper
         cells = pa.StructArray.from_arrays(
             [_coded(*numbered(scores.channel.tolist())), *(pa.array(one, mask=~np.isfinite(one)) for one in numbers)],

@@ -11,7 +11,7 @@ import numpy as np
 from stream.formats.columns import BAD_DATA, compacted, flattened, floats, numbered
 from stream.formats.registry import looks_like
 from stream.formats.times import in_range, parse_times
-from stream.samples import Samples, series_key
+from stream.samples import MAX_CHANNELS, Samples, series_key
 
 if TYPE_CHECKING:
     from stream.formats.inputs import Input
@@ -20,7 +20,6 @@ MAX_MESSAGE_BYTES = 16 << 20
 MAX_NAME_CHARACTERS = 512  # of a series or a channel
 MAX_LABELS = 128
 MAX_KEY_BYTES = 16 << 10  # a series' name and labels together
-MAX_CHANNELS = 1024
 MAX_BAD_SAMPLES = 10_000  # in one record; the rest of it is not read
 MAX_CACHE_BYTES = 256 << 20  # about 400,000 series
 

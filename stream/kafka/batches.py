@@ -13,6 +13,8 @@ import pyarrow as pa
 from aiokafka.record.util import calc_crc32c, decode_varint
 from numba import njit
 
+from detectors.compiled import lean
+
 # Under the 1 MiB that a broker accepts by default.
 MAX_BATCH_BYTES = 1_000_000
 MAX_VALUE_BYTES = 900_000
@@ -30,8 +32,6 @@ _BATCH = np.dtype(
     [(name, np.int64) for name in ("start", "end", "magic", "flags", "base", "next", "first_ms", "last_ms")]
     + [("producer", np.int64), ("count", np.int64)]
 )
-# Without reference counting, whose atomic operations would cost more than these functions' work.
-_helper = njit(cache=True, _nrt=False, forceinline=True)  # type: ignore[call-overload]
 
 
 class Records(NamedTuple):
@@ -147,7 +147,7 @@ def _joined(pieces: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
     return np.frombuffer(b"".join(pieces), np.uint8), ends
 
 
-@_helper
+@lean
 def _get(buffer: np.ndarray, at: int, width: int) -> int:
     """A signed big-endian integer."""
     number = np.int64(np.int8(buffer[at]))
@@ -156,14 +156,14 @@ def _get(buffer: np.ndarray, at: int, width: int) -> int:
     return int(number)
 
 
-@_helper
+@lean
 def _put(buffer: np.ndarray, at: int, width: int, number: int) -> int:
     for index in range(width):
         buffer[at + index] = (number >> (8 * (width - 1 - index))) & 0xFF
     return at + width
 
 
-@_helper
+@lean
 def _get_varint(buffer: np.ndarray, at: int, end: int) -> tuple[int, int]:
     """The number and the next position, which is past `end` if the number is cut off."""
     number, shift = 0, 0
@@ -177,7 +177,7 @@ def _get_varint(buffer: np.ndarray, at: int, end: int) -> tuple[int, int]:
     return 0, end + 1
 
 
-@_helper
+@lean
 def _put_varint(buffer: np.ndarray, at: int, number: int) -> int:
     number = (number << 1) ^ (number >> 63)
     while number >= 0x80:
@@ -188,12 +188,12 @@ def _put_varint(buffer: np.ndarray, at: int, number: int) -> int:
     return at + 1
 
 
-@_helper
+@lean
 def _varint_bytes(number: int) -> int:
     return 1 + (number >= 1 << 6) + (number >= 1 << 13) + (number >= 1 << 20) + (number >= 1 << 27)
 
 
-@_helper
+@lean
 def _copy(target: np.ndarray, at: int, source: np.ndarray, start: int, length: int) -> int:
     # A loop over two slices from zero compiles to a block copy; slice assignment does not.
     into, out_of = target[at : at + length], source[start : start + length]
@@ -262,7 +262,7 @@ def _read_records(
     return packed[:filled], offsets[:count], times_ms[:count], damaged
 
 
-@_helper
+@lean
 def _murmur2(keys: np.ndarray, start: int, end: int) -> int:
     key = keys[start:end]
     mix, mask = 0x5BD1E995, 0xFFFFFFFF

@@ -16,8 +16,6 @@ def some_scores(name="pump"):
     labels = {"host": "a"}
     return Scores(
         key=np.array([series_key(name, labels), series_key("fan", {})], object),
-        name=np.array([name, "fan"], object),
-        labels=np.array([labels, {}], object),
         model="cs-lstm@v1",
         time_ms=np.array([1000, 2000]),
         score=np.array([1.5, 0]),

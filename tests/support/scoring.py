@@ -8,7 +8,7 @@ import numpy as np
 from detectors.base import History
 from detectors.network import Runner
 from stream.replay import replay, samples_of
-from stream.samples import series_key
+from stream.samples import parse_key, series_key
 from stream.settings import Settings
 
 START_MS = 1_767_571_200_000  # a Monday, at midnight UTC
@@ -33,7 +33,10 @@ class Result(NamedTuple):
     def column(self, field, name=None):
         """A per-sample column, of one series or of the only one."""
         parts = [part for output in self.outputs for part in output.scores]
-        return np.concatenate([getattr(p, field)[slice(None) if name is None else p.name == name] for p in parts])
+        if field in ("name", "labels"):
+            return np.array([getattr(parse_key(key), field) for key in self.column("key")], object)
+        column = np.concatenate([getattr(part, field) for part in parts])
+        return column if name is None else column[self.column("name") == name]
 
     @property
     def score(self):

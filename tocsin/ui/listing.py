@@ -11,11 +11,10 @@ import numpy as np
 
 from stream.events import Alert, Scores
 from stream.formats.columns import numbered
-from stream.samples import describe, parse_key
+from stream.samples import MAX_CHANNELS, describe, parse_key
 from tocsin.ledger import Entry, series_id
 from tocsin.ui.cells import CELL
 
-MAX_CHANNELS = 1024
 # Alerts began together if they are within two samples of each other, and within these bounds.
 TOGETHER_MS = (5000, 600_000)
 

@@ -39,8 +39,6 @@ def decode_scores(messages: list[bytes | None]) -> Iterator[Scores]:
         cells, _ = flattened(list(map(dict.values, by_channel)))
         yield Scores(
             key=np.fromiter(map(series_key, names, labels), object),
-            name=np.fromiter(names, object),
-            labels=np.fromiter(labels, object),
             model=model,
             time_ms=np.array(column(events, "timestamp")),
             score=np.array(column(events, "score")),
