@@ -27,13 +27,9 @@ RARE_GAP_SAMPLES = 100
 def _lift(state: Any, by: float, minute: int) -> None:
     """Accept that the channel now runs higher `by` this much."""
     state.origin += by
-    if np.isnan(seasons.usual_wobble(state, minute)):
-        # Until this time of day has been seen twice, the change may well be part of the day.
-        state.day[:] -= np.float32(by)
-        state.minute_sum -= by * state.minute_count
-    # The week is left where it was in the channel's own units, since a quiet weekend starts out like a shift.
-    state.week[:] -= np.float32(by)
-    state.week_sum -= by * state.week_count
+    # Until this time of day has been seen twice, the change may well be part of the day. The week is left where it was
+    # in the channel's own units, since a quiet weekend starts out like a shift.
+    seasons.move(state, -by if np.isnan(seasons.usual_wobble(state, minute)) else 0.0, -by)
 
 
 @njit(cache=True)

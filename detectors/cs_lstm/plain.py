@@ -27,7 +27,7 @@ STATE = np.dtype(
         ("interval_ms", "f8"),
         ("off_beat", "i8"),  # samples in a row that did not come one interval after the last
         ("gap_count", "i8"),  # `count` at the latest gap
-        ("origin", "f8"),  # everything else is measured from here, so that float32 holds it
+        ("origin", "f8"),  # everything else is measured from here, so that few bits hold it
         ("slow", "f8"),
         ("medium", "f8"),
         ("fast", "f8"),
@@ -133,8 +133,9 @@ def learn(state: Any, forecasts: np.ndarray, value: float, minute: int, floor: f
 def end_stride(state: Any, floor: float) -> None:
     state.reach = max(state.reach, floor) * (1.5 if state.stride_reach > state.reach else 0.98)
     state.stride_reach = 0.0
-    if abs(state.slow) > 1e3 * max(state.usual_error[SLOW], floor):
+    if abs(state.slow) > 8 * max(state.usual_error[SLOW], floor):
         by = state.slow
-        seasons.move_origin(state, by)
+        seasons.move(state, state.bias - by, -by)
+        state.bias = 0.0
         state.recent[:] -= np.float32(by)
         state.origin, state.slow, state.medium, state.fast = state.origin + by, 0.0, state.medium - by, state.fast - by

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from detectors.cs_lstm import profiles
+from detectors.cs_lstm.profiles import DAILY, DAY, WEEK_STEP_MINUTES, WEEKLY, WOBBLE, WOBBLE_MINUTES, read, write
+
 MINUTE_MS = 60_000
-DAY = 1440
-WOBBLE_MINUTES = 5
-WEEK_STEP_MINUTES = 30
-WEEK_STEPS = 7 * DAY // WEEK_STEP_MINUTES
 DAY_GAIN = 0.25
 # The case for a clock change in one direction, built while the shifted day explains every sample.
 SINCE, START_VALUE, MOVED, MINUTES, MISSES, SHIFTED_MISSES, MISFIT_MINUTES = range(7)
@@ -33,9 +32,7 @@ FIELDS = [
     ("wobble_squares", "f8"),
     ("wobble_count", "i8"),
     ("clock_cases", "f8", (2, 7)),
-    ("day", "f4", DAY),  # NaN where nothing has been seen, like the next two
-    ("wobble", "f4", DAY // WOBBLE_MINUTES),  # the day's usual error
-    ("week", "f4", WEEK_STEPS),
+    *profiles.FIELDS,
 ]
 
 
@@ -45,9 +42,7 @@ def start(state: Any, time_ms: int) -> None:
     state.minute_sum, state.week_sum, state.wobble_squares = 0.0, 0.0, 0.0
     state.minute_count, state.week_count, state.wobble_count = 0, 0, 0
     state.clock_cases[:] = 0
-    state.day[:] = np.nan
-    state.wobble[:] = np.nan
-    state.week[:] = np.nan
+    profiles.clear(state)
 
 
 @njit(cache=True, inline="always")
@@ -57,21 +52,21 @@ def minute_of(state: Any, time_ms: float) -> int:
 
 @njit(cache=True, inline="always")
 def usual_today(state: Any, minute: int) -> float:
-    return state.day[minute % DAY] + state.growth + state.bias
+    return read(state, DAILY, minute) + state.growth + state.bias
 
 
 @njit(cache=True, inline="always")
 def usual_wobble(state: Any, minute: int) -> float:
-    return state.wobble[minute % DAY // WOBBLE_MINUTES]
+    return read(state, WOBBLE, minute // WOBBLE_MINUTES)
 
 
 @njit(cache=True, inline="always")
 def nearby_step(state: Any, minute: int, reach_minutes: int) -> float:
     """How far the day gets from this minute's value, shortly before or after."""
-    here, furthest = state.day[minute % DAY], 0.0
+    here, furthest = read(state, DAILY, minute), 0.0
     for other in range(minute - reach_minutes, minute + reach_minutes + 1):
         # Minutes that are over have been brought up to today's level.
-        step = abs(state.day[other % DAY] - state.growth * (other < state.minute) - here)
+        step = abs(read(state, DAILY, other) - state.growth * (other < state.minute) - here)
         furthest = step if step > furthest else furthest
     return furthest
 
@@ -79,7 +74,7 @@ def nearby_step(state: Any, minute: int, reach_minutes: int) -> float:
 @njit(cache=True, inline="always")
 def usual_this_week(state: Any, minute: int) -> float:
     step, into = divmod(minute - WEEK_STEP_MINUTES // 2, WEEK_STEP_MINUTES)
-    before, after = state.week[step % WEEK_STEPS], state.week[(step + 1) % WEEK_STEPS]
+    before, after = read(state, WEEKLY, step), read(state, WEEKLY, step + 1)
     return before + (after - before) * (into + 0.5) / WEEK_STEP_MINUTES
 
 
@@ -127,9 +122,9 @@ def _learn_wobble(state: Any, minute: int, error: float) -> None:
     """A few minutes' errors count once those minutes are over, so that an incident does not excuse itself."""
     step = minute // WOBBLE_MINUTES
     if step != state.wobble_step and state.wobble_count:
-        size, slot = 0.8 * np.sqrt(state.wobble_squares / state.wobble_count), state.wobble_step % len(state.wobble)
-        usual, gain = state.wobble[slot], 0.5 if minute < 6 * DAY else DAY_GAIN
-        state.wobble[slot] = size if np.isnan(usual) else usual + gain * (size - usual)
+        size = 0.8 * np.sqrt(state.wobble_squares / state.wobble_count)
+        usual, gain = read(state, WOBBLE, state.wobble_step), 0.5 if minute < 6 * DAY else DAY_GAIN
+        write(state, WOBBLE, state.wobble_step, size if np.isnan(usual) else usual + gain * (size - usual))
         state.wobble_squares, state.wobble_count = 0.0, 0
     state.wobble_step = step
     state.wobble_squares += error * error
@@ -144,7 +139,7 @@ def _learn_minute(state: Any, next_minute: int, interval_ms: float, usual_error:
     reach = min(int(interval_ms / MINUTE_MS / 2 + 0.25), DAY // 4)
     last = min(state.minute + reach, max(next_minute - 1, state.minute))
     first = max(state.minute - reach + int(2 * reach >= interval_ms / MINUTE_MS > 1), state.minute - DAY // 4)
-    usual = state.day[state.minute % DAY] + state.growth
+    usual = read(state, DAILY, state.minute) + state.growth
     wobble = usual_wobble(state, state.minute)
     error = value - usual
     if not np.isnan(error):
@@ -158,7 +153,7 @@ def _learn_minute(state: Any, next_minute: int, interval_ms: float, usual_error:
         state.growth_minutes = min(state.growth_minutes + minutes, 4.0 * DAY)
         state.growth += min(max(error, -3 * usual_error), 3 * usual_error) * minutes / (state.growth_minutes + DAY / 8)
     for minute in range(first, last + 1):
-        state.day[minute % DAY] = value
+        write(state, DAILY, minute, value)
         if not np.isnan(error):
             _learn_wobble(state, minute, error)
 
@@ -169,6 +164,10 @@ def learn_day(state: Any, minute: int, value: float, interval_ms: float, usual_e
     if minute != state.minute and state.minute_count:
         _learn_minute(state, minute, interval_ms, usual_error)
         state.minute_sum, state.minute_count = 0.0, 0
+        if minute // DAY != state.minute // DAY:
+            # A huge value that has faded must not leave the profiles coarse.
+            for profile in (DAILY, WOBBLE, WEEKLY):
+                profiles.shift(state, profile, 0.0, 0.0)
     state.minute = minute
     state.minute_sum += value - state.bias
     state.minute_count += 1
@@ -179,11 +178,11 @@ def learn_week(state: Any, minute: int, value: float, interval_ms: float) -> Non
     step = minute // WEEK_STEP_MINUTES
     if step != state.week_step and state.week_count:
         mean = state.week_sum / state.week_count
-        covered = min(max(int(interval_ms / MINUTE_MS / WEEK_STEP_MINUTES + 0.5), 1), WEEK_STEPS // 7)
+        covered = min(max(int(interval_ms / MINUTE_MS / WEEK_STEP_MINUTES + 0.5), 1), DAY // WEEK_STEP_MINUTES)
         for covered_step in range(state.week_step - covered + 1, state.week_step + 1):
-            usual = state.week[covered_step % WEEK_STEPS]
+            usual = read(state, WEEKLY, covered_step)
             usual = mean if np.isnan(usual) else 0.4 * usual + 0.6 * mean
-            state.week[covered_step % WEEK_STEPS] = usual
+            write(state, WEEKLY, covered_step, usual)
         state.week_sum, state.week_count = 0.0, 0
     state.week_step = step
     state.week_sum += value
@@ -191,10 +190,8 @@ def learn_week(state: Any, minute: int, value: float, interval_ms: float) -> Non
 
 
 @njit(cache=True)
-def move_origin(state: Any, by: float) -> None:
-    """The channel's values are from now on measured from a point `by` higher."""
-    state.day[:] += np.float32(state.bias - by)
-    state.minute_sum += (state.bias - by) * state.minute_count
-    state.bias = 0.0
-    state.week[:] -= np.float32(by)
-    state.week_sum -= by * state.week_count
+def move(state: Any, day_by: float, week_by: float) -> None:
+    profiles.shift(state, DAILY, day_by, 0.0)
+    profiles.shift(state, WEEKLY, week_by, 0.0)
+    state.minute_sum += day_by * state.minute_count
+    state.week_sum += week_by * state.week_count
