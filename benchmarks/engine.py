@@ -20,7 +20,7 @@ from benchmarks.peer import random_cut_forest
 from benchmarks.rig import INTERVAL_S, START_S, run_tocsin, values_at
 from detectors.network import Runner
 from stream.engine.engine import Engine
-from stream.memory import keep_freed_memory
+from stream.memory import collect_rarely, keep_freed_memory
 from stream.records import Block, Progress, Tick
 from stream.samples import Samples, series_key
 from stream.settings import Settings
@@ -115,6 +115,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (memory, interleaved, replay)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    collect_rarely()
     keep_freed_memory()
     for name in parser.parse_args().only:
         parts[name]()

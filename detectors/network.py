@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from detectors.base import Arrays, History
 from detectors.errors import TocsinError
 from detectors.model import Model, ModelError
-from detectors.registry import network_class, settings_of
+from detectors.registry import entry, network_class, settings_of
 
 Tensors = dict[str, torch.Tensor]
 # Enough for every group of a deployment to stay loaded across a promotion.
@@ -80,6 +81,17 @@ def load_network(model: Model) -> Network:
     return network.eval()
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """A fast network's steps are so short that more threads would mostly wait for each other, at full load."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 class Runner:
     """An `Infer` that runs networks in this process."""
 
@@ -97,6 +109,6 @@ class Runner:
 
     def __call__(self, model: Model, inputs: Arrays) -> Arrays:
         network = self.network(model)
-        with torch.inference_mode():
+        with torch.inference_mode(), nullcontext() if entry(model.manifest.detector).slow else _one_thread():
             outputs = network.infer(to_tensors(inputs, self.device))
         return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}

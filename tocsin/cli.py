@@ -1,10 +1,12 @@
 """The `tocsin` command."""
 
+import os
 import sys
 
 import typer
 
 from detectors.errors import TocsinError
+from stream.memory import collect_rarely
 from tocsin.commands import (
     alerts,
     broker,
@@ -46,6 +48,9 @@ app.add_typer(models.app, name="models")
 
 
 def main() -> None:
+    collect_rarely()
+    # torch's threads would spin while they wait for each other, which makes a busy machine train five times slower.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
         app(prog_name="tocsin")
     except TocsinError as error:

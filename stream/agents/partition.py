@@ -28,6 +28,7 @@ from stream.agents.supply import Supply
 from stream.kafka import checkpoints
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Fetched, Wire, now_ms
+from stream.memory import release_freed_memory
 from stream.settings import Settings
 
 INBOX_BYTES = 1 << 20
@@ -173,6 +174,8 @@ class Partition:
                 self.offset, self._must_save = self.pointer.earlier_log_offset, True
         about = shared.settings, self.number, shared.partitions, shared.infer, shared.supply
         self._scoring = await self._in_thread(Scoring, *about, chunks)
+        del chunks
+        release_freed_memory()
         self._take_census()
         if self.pointer and self.census.series:
             self._series_bytes = self.pointer.state_bytes // self.census.series
@@ -295,6 +298,7 @@ class Partition:
             state_bytes=state_bytes,
         )
         self._saving, self._saved_models = None, models
+        release_freed_memory()
         shared.metrics.checkpoints.inc()
         shared.metrics.written.labels(self._checkpoints.topic).inc(size)
 

@@ -33,9 +33,7 @@ def serve(settings: Settings, pool: Pool) -> None:
             f" {counts[topics.checkpoints]}. Stop all instances, delete both and set `partitions`; series then warm up"
             " again."
         )
-    # A batch makes many objects that live for a moment, and each collection would walk all the modules and series.
-    gc.freeze()
-    gc.set_threshold(200_000, 10, 100)
+    gc.freeze()  # the modules are here to stay
     # Not `asyncio.run`: that would wait for threads, and for Faust, which a broker that is down can keep for minutes.
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)

@@ -7,7 +7,7 @@ import threading
 
 from detectors.base import Arrays
 from detectors.model import MANIFEST_FILE, WEIGHTS_FILE, Model, ModelError
-from stream.memory import keep_freed_memory
+from stream.memory import collect_rarely, keep_freed_memory
 from stream.workers.link import Link, Message
 
 
@@ -55,6 +55,7 @@ def serve(link: Link, slot: int) -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_die_with_parent, daemon=True).start()
+    collect_rarely()
     keep_freed_memory()
     connection, memory, slot = map(int, sys.argv[1:])
     try:
