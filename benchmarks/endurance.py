@@ -11,19 +11,8 @@ import time
 
 import numpy as np
 
-from benchmarks.rig import LIMIT_S, Load, deployments, parser_with_broker, running
+from benchmarks.rig import LIMIT_S, PATIENT, Load, deployments, parser_with_broker, running, warmed_up
 from tests.support.deployment import wait_for
-
-PATIENT = 'session_timeout = "2m"\n'
-WARM_UP_STEPS = 120
-
-
-def warmed_up(deployment, system, series):
-    load = Load(deployment, series)
-    load.send(WARM_UP_STEPS * series)
-    system.finish(load)
-    assert system.metric("tocsin_series_warming_up") == 0
-    return load
 
 
 def watch(system, load, rate, minutes, period_s):

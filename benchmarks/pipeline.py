@@ -10,7 +10,7 @@ import statistics
 import numpy as np
 from aiokafka.structs import TopicPartition
 
-from benchmarks.rig import INTERVAL_S, START_S, Load, deployments, parser_with_broker, running
+from benchmarks.rig import INTERVAL_S, PATIENT, START_S, Load, deployments, parser_with_broker, running
 from stream.encode import decode_event
 
 SERIES = 1000
@@ -19,8 +19,6 @@ ROUNDS = 3
 ROUND_SAMPLES = {"tocsin": 1_000_000, "river": 50_000, "krcf": 50_000}
 NAMES = {"tocsin": "tocsin", "river": "Quix Streams + River", "krcf": "Quix Streams + krcf"}
 LATENCY_S = 15
-# Writing a backlog takes a while, and a frozen system must not lose its partitions meanwhile.
-CONFIG = 'session_timeout = "2m"\n'
 
 
 def latency_ms(deployment, system, load, rate):
@@ -51,7 +49,7 @@ def compare(new_deployment, peers, title, config, per_message, with_latency):
     rates = {}
     print(f"\n{title}")
     for kind in (*peers, "tocsin"):
-        with new_deployment(CONFIG + config) as deployment, running(deployment, kind) as system:
+        with new_deployment(PATIENT + config) as deployment, running(deployment, kind) as system:
             load = Load(deployment, SERIES, keyed=kind != "tocsin", per_message=per_message)
             load.send(WARM_UP_STEPS * SERIES)
             system.finish(load)

@@ -23,6 +23,9 @@ INTERVAL_S = 60
 LIMIT_S = 3600
 # What a producer with default settings puts in one batch, about.
 BATCH_SAMPLES = 150
+WARM_UP_STEPS = 120
+# Writing a backlog takes a while, and a frozen system must not lose its partitions meanwhile.
+PATIENT = 'session_timeout = "2m"\n'
 
 
 def parser_with_broker(description):
@@ -179,6 +182,14 @@ class Peer(System):
         assert self.process.poll() is None, "the peer has stopped"
         commits = self.deployment.committed(self.deployment.input_topic)
         return sum(commit.offset for commit in commits.values()) >= load.messages
+
+
+def warmed_up(deployment, system, series):
+    load = Load(deployment, series)
+    load.send(WARM_UP_STEPS * series)
+    system.finish(load)
+    assert system.metric("tocsin_series_warming_up") == 0
+    return load
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """Samples as columns: what every decoder and file reader produces."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import msgspec
 import numpy as np
+
+from stream.formats.columns import compacted
 
 MAX_CHANNELS = 1024  # of one series
 
@@ -46,16 +48,7 @@ class Samples:
 
     def take(self, cells: np.ndarray) -> "Samples":
         """The cells chosen by indexes or a mask, with only the keys and channel names that they use."""
-        used_keys, series = np.unique(self.series[cells], return_inverse=True)
-        used_channels, channel = np.unique(self.channel[cells], return_inverse=True)
-        return replace(
-            self,
-            keys=list(map(self.keys.__getitem__, used_keys.tolist())),
-            channels=list(map(self.channels.__getitem__, used_channels.tolist())),
-            series=series.astype(np.int32),
-            channel=channel.astype(np.int32),
-            time_ms=self.time_ms[cells],
-            value=self.value[cells],
-            counter=self.counter[cells],
-            origin=self.origin[cells],
-        )
+        keys, series = compacted(self.keys, self.series[cells])
+        channels, channel = compacted(self.channels, self.channel[cells])
+        rest = self.time_ms[cells], self.value[cells], self.counter[cells], self.origin[cells]
+        return Samples(keys, channels, series, channel, *rest)

@@ -15,6 +15,9 @@ from stream.kafka.wire import Fetched, Wire
 IDLE_WAIT_MS = 500
 # A partition that is left out of a fetch for want of room cannot get in until that returns.
 CROWDED_WAIT_MS = 25
+# A round of routing and scoring costs milliseconds however little it carries. So a trickle may gather for this long,
+# until it has the size of about 80 samples.
+TRICKLE_WAIT_MS, TRICKLE_BYTES = 250, 8192
 
 
 @dataclass(eq=False)
@@ -32,7 +35,7 @@ Fetch = list[tuple[AnyCursor, Fetched]]
 class Fetcher(Generic[AnyCursor]):
     """A broker is asked again once its last answer has been dealt with: that is the backpressure.
 
-    While nothing is behind, it is asked at most once in `pause_s`, so that batches form.
+    While nothing is behind, it is asked at most once in `pause_s`, and a trickle less often, so that batches form.
     """
 
     def __init__(
@@ -45,6 +48,7 @@ class Fetcher(Generic[AnyCursor]):
     ) -> None:
         self._wire, self._lane, self._cursors, self._deliver, self._pause_s = wire, lane, cursors, deliver, pause_s
         self._asking: dict[int, list[AnyCursor]] = {}
+        self._flowing: set[int] = set()  # brokers whose last answer had records, and left none behind
         self._changed = asyncio.Event()
 
     def wake(self) -> None:
@@ -62,18 +66,19 @@ class Fetcher(Generic[AnyCursor]):
                     ready = [cursor for cursor in cursors if cursor.has_room and cursor not in busy]
                     if ready and node not in self._asking:
                         self._asking[node] = ready
-                        wait_ms = IDLE_WAIT_MS if len(ready) == len(cursors) else CROWDED_WAIT_MS
-                        tasks.create_task(self._ask(node, ready, wait_ms))
+                        patience = (TRICKLE_WAIT_MS, TRICKLE_BYTES) if node in self._flowing else (IDLE_WAIT_MS, 1)
+                        patience = patience if len(ready) == len(cursors) else (CROWDED_WAIT_MS, 1)
+                        tasks.create_task(self._ask(node, ready, *patience))
                 with suppress(TimeoutError):
                     async with asyncio.timeout(1):
                         await self._changed.wait()
 
-    async def _ask(self, node: int, cursors: list[AnyCursor], wait_ms: int) -> None:
+    async def _ask(self, node: int, cursors: list[AnyCursor], wait_ms: int, min_bytes: int) -> None:
         # A full answer leaves out the partitions that were named last, so those take turns.
         turn = time.monotonic_ns() // 1000 % len(cursors)
         by_place = {cursor.place: cursor for cursor in cursors[turn:] + cursors[:turn]}
         offsets = {place: cursor.fetch_offset for place, cursor in by_place.items()}
-        answers = await self._wire.fetch(node, offsets, wait_ms, self._lane)
+        answers = await self._wire.fetch(node, offsets, wait_ms, self._lane, min_bytes)
         answered, current = time.monotonic(), set(self._cursors())
         fetch = [
             (cursor, fetched)
@@ -85,7 +90,9 @@ class Fetcher(Generic[AnyCursor]):
         if fetch:
             await self._deliver(fetch[0][0].place, fetch)
         caught_up = all(cursor.fetch_offset >= cursor.end_offset for cursor in cursors)
+        self._flowing.discard(node)
         if self._pause_s and caught_up and any(fetched.records.values for fetched in answers):
+            self._flowing.add(node)
             await asyncio.sleep(answered + self._pause_s - time.monotonic())
         del self._asking[node]
         self.wake()

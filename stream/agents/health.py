@@ -67,8 +67,9 @@ class Health:
 
     def _measure(self, instance: Instance) -> None:
         metrics, partitions = self._metrics, instance.partitions.values()
-        for count in ("series", "series_limit", "warming_up", "held", "set_aside"):
+        for count in ("series", "series_limit", "held", "set_aside"):
             getattr(metrics, count).set(sum(getattr(partition.census, count) for partition in partitions))
+        metrics.warming_up.set(sum(partition.warming_up_count for partition in partitions))
         metrics.lag.clear()
         metrics.models.clear()
         waiting_ms = [partition.waiting_since_ms for partition in partitions]

@@ -78,7 +78,6 @@ class Shared:
 class Census(NamedTuple):
     series: int = 0
     series_limit: int = 0
-    warming_up: int = 0
     held: int = 0
     set_aside: int = 0
     models: dict[str, str] = {}  # noqa: RUF012
@@ -132,6 +131,11 @@ class Partition:
     @property
     def waiting_since_ms(self) -> int | None:
         return self._inbox[0][1] if self._inbox else None
+
+    @property
+    def warming_up_count(self) -> int:
+        """Not in the census, which is taken after every call: this walks all series."""
+        return self._scoring.engine.warming_up_count if self._scoring else 0
 
     def receive(self, fetched: Fetched) -> None:
         records = fetched.records
@@ -261,7 +265,7 @@ class Partition:
     def _take_census(self) -> None:
         assert self._scoring is not None
         engine, set_aside = self._scoring.engine, len(self._scoring.extras.set_aside)
-        counts = engine.series_count, self._scoring.series_limit, engine.warming_up_count, engine.held_count
+        counts = engine.series_count, self._scoring.series_limit, engine.held_count
         self.census = Census(*counts, set_aside, engine.models)
         self.needed_models.update(engine.models.values())
 

@@ -51,8 +51,9 @@ def compacted(items: Sequence[T], indexes: np.ndarray) -> tuple[list[T], np.ndar
     """Only the items that `indexes` use, and the indexes into those."""
     used = np.zeros(len(items), bool)
     used[indexes] = True
-    kept = list(map(items.__getitem__, np.flatnonzero(used).tolist()))
-    return kept, (np.cumsum(used, dtype=np.int32) - 1)[indexes]
+    [kept], renumbered = used.nonzero(), np.empty(len(items), np.int32)
+    renumbered[kept] = np.arange(len(kept))
+    return list(map(items.__getitem__, kept.tolist())), renumbered[indexes]
 
 
 def floats(values: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:

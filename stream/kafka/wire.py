@@ -181,13 +181,16 @@ class Wire:
             for partition, code, offset, *_ in partitions
         }
 
-    async def fetch(self, node: int, offsets: Mapping[TopicPartition, int], wait_ms: int, lane: str) -> list[Fetched]:
+    async def fetch(
+        self, node: int, offsets: Mapping[TopicPartition, int], wait_ms: int, lane: str, min_bytes: int = 1
+    ) -> list[Fetched]:
         """One request to the leader of these partitions. Those that fail are left out, to be asked for again."""
         asked_ms, activity = now_ms(), f"read {lane} from Kafka"
         topics = _by_topic((place, (max(offset, 0), PARTITION_FETCH_BYTES)) for place, offset in offsets.items())
         fetched, failure = [], None
         try:
-            response = await self._ask(node, FetchRequest(wait_ms, 1, FETCH_BYTES, _READ_COMMITTED, topics), lane)
+            request = FetchRequest(wait_ms, min_bytes, FETCH_BYTES, _READ_COMMITTED, topics)
+            response = await self._ask(node, request, lane)
             for topic, partitions in response.topics:
                 for partition, code, _, end_offset, *rest in partitions:
                     place = TopicPartition(topic, partition)
