@@ -139,11 +139,11 @@ def _season(norm: np.void, squashed: float, time_ms: int) -> float:
 
 
 @njit(cache=True)
-def _shift(norm: np.void, deviation: float) -> float:
-    """How far the channel has been from its profile both for long and of late, before this deviation."""
-    shift = min(max(norm["lately"], min(norm["drift"], 0)), max(norm["drift"], 0))
-    norm["drift"] += (deviation - norm["drift"]) / DRIFT_SAMPLES
-    norm["lately"] += (deviation - norm["lately"]) / LATELY_SAMPLES
+def lasting_shift(state: np.void, deviation: float, drift_samples: int) -> float:
+    """How far a channel has deviated both for long and of late, before this deviation."""
+    shift = min(max(state["lately"], min(state["drift"], 0)), max(state["drift"], 0))
+    state["drift"] += (deviation - state["drift"]) / drift_samples
+    state["lately"] += (deviation - state["lately"]) / LATELY_SAMPLES
     return shift
 
 
@@ -271,7 +271,7 @@ def observe(norms: np.ndarray, rows: np.ndarray, values: np.ndarray, time_ms: in
         squashed = squash(value, norm["centre"], norm["scale"])
         season = _season(norm, min(max(squashed, -OUTLYING), OUTLYING), time_ms)
         view["value"] = squashed
-        view["peer"] = view["season"] = season + _shift(norm, squashed - season)
+        view["peer"] = view["season"] = season + lasting_shift(norm, squashed - season, DRIFT_SAMPLES)
         deviation[slot] = min(max(squashed - view["season"], -PEER_REACH), PEER_REACH)
         if norm["fixed"] == EVERYTHING:
             _learn_scale(norm, value)

@@ -8,7 +8,7 @@ import numpy as np
 
 from detectors.base import Frame, Infer, Names, Scorer, Verdicts
 from detectors.diffusion import windows
-from detectors.diffusion.evidence import CEILING, ERRORS, SCORES, weigh
+from detectors.diffusion.evidence import CEILING, ERRORS, SCORES, Scoring, weigh
 from detectors.diffusion.norms import BANK, EVERYTHING, NORM, VIEW
 from detectors.diffusion.settings import MAX_WINDOW, Settings
 from detectors.diffusion.windows import GIVEN, PLACE, SERIES, Due, State
@@ -194,9 +194,8 @@ class DiffusionScorer(Scorer):
         if not len(samples):
             return Verdicts(frame, *np.zeros((4, 0)))
         answer = self.infer(model, {"cells": due.cells_seen, "traits": due.traits, "seed": due.seed})
-        evidence, expected, spread, blame = weigh(
-            due, answer["imputed"], answer["unit"], self._errors.rows, SCORES[settings.score], settings.persistence
-        )
+        scoring = Scoring(SCORES[settings.score], float(settings.persistence), float(settings.novelty))
+        evidence, expected, spread, blame = weigh(due, answer["imputed"], answer["unit"], self._errors.rows, scoring)
         if "disagreement" in answer:
             evidence += answer["disagreement"][samples["window"], samples["position"]]
         return Verdicts(frame, CEILING * np.tanh(evidence / CEILING), expected, spread, blame)

@@ -25,6 +25,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         "gpu_precision",
         "score",
         "persistence",
+        "novelty",
     )
 
     window: Annotated[int, Meta(ge=2, le=MAX_WINDOW)] = 32
@@ -44,7 +45,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     samples: Annotated[int, Meta(ge=1, le=64)] = 1
     start: Literal["zeros", "noise"] = "zeros"
     score: Literal["surprise", "absolute", "squared"] = "surprise"
-    persistence: Weight = 2.0
+    persistence: Weight = 1.0
+    novelty: Weight = 1.0
     gpu_precision: Literal["float16", "float32"] = "float16"
 
     batch: Size = 32
@@ -71,7 +73,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
 _PAPERS: dict[str, Any] = {"window": 100, "block": 10, "hop": 10, "channel_masks": False, "guided": False, "heads": 8}
 _PAPERS |= {"start": "noise", "persistence": 0, "batch": 64, "training_steps": 100_000, "learning_rate": 1e-4}
-_PAPERS |= {"noisiest_share": 0, "robust_from": 1000}
+_PAPERS |= {"noisiest_share": 0, "robust_from": 1000, "novelty": 0}
 
 
 class CurriculumSettings(Settings, frozen=True, kw_only=True):
