@@ -82,7 +82,7 @@ def soak(new_deployment, arguments):
 
 def scale(new_deployment, arguments):
     """The rate with many series beside that with 1,000, and the share of checkpoints in it."""
-    rates = []
+    rates, sizes_mb = [], []
     for series in (1000, arguments.series or 100_000):
         with new_deployment(PATIENT) as deployment, running(deployment) as system:
             empty_mb = system.megabytes()
@@ -98,11 +98,12 @@ def scale(new_deployment, arguments):
                 rounds.append(system.rate(load, 2_000_000))
             saved, scores, count, saving_s, cpu_s = totals() - before
             rates.append(statistics.harmonic_mean(rounds))
+            sizes_mb.append(system.megabytes())
             print(f"{series:,} series: {rates[-1]:,.0f} samples per CPU-second over {2 * len(rounds)} million samples")
-            print(f"  {system.megabytes():,.0f} MB, {empty_mb:,.0f} MB without series; {count:.0f} checkpoints", end="")
+            print(f"  {sizes_mb[-1]:,.0f} MB, {empty_mb:,.0f} MB without series; {count:.0f} checkpoints", end="")
             print(f" took {saving_s / cpu_s:.1%} of the CPU", end="")
             print(f" and wrote {saved / 1e6:,.0f} MB; scores wrote {scores / 1e6:,.0f} MB")
-    print(f"ratio {rates[1] / rates[0]:.0%}")
+    print(f"ratio {rates[1] / rates[0]:.0%}; {np.diff(sizes_mb)[0] * 1e6 / (series - 1000):,.0f} bytes a series more")
 
 
 def takeover(new_deployment, arguments):

@@ -20,6 +20,13 @@ Arrays = dict[str, np.ndarray]
 Infer = Callable[[Model, Arrays], Arrays]
 
 
+def cells_of(first_cell: np.ndarray, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For a choice of samples: their own `first_cell`, and the indexes of their cells."""
+    widths = np.diff(first_cell)[samples]
+    chosen = np.concatenate([[0], np.cumsum(widths)])
+    return chosen, np.repeat(first_cell[samples] - chosen[:-1], widths) + np.arange(chosen[-1])
+
+
 class Frame(NamedTuple):
     """Samples of many series: those of one series adjacent and in time order, after all it was given before.
 
@@ -41,9 +48,7 @@ class Frame(NamedTuple):
 
     def take(self, samples: np.ndarray) -> "Frame":
         """The samples at these indexes."""
-        widths = np.diff(self.first_cell)[samples]
-        first_cell = np.concatenate([[0], np.cumsum(widths)])
-        cells = np.repeat(self.first_cell[samples] - first_cell[:-1], widths) + np.arange(first_cell[-1])
+        first_cell, cells = cells_of(self.first_cell, samples)
         return Frame(
             self.series[samples],
             self.time_ms[samples],

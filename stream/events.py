@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 import msgspec
 import numpy as np
 
+from detectors.base import cells_of
+
 
 class Scores(NamedTuple):
     """Scored samples as columns. Those of one series are in time order. The text columns are object arrays."""
@@ -22,6 +24,12 @@ class Scores(NamedTuple):
     expected: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
+
+    def take(self, samples: np.ndarray) -> "Scores":
+        first_cell, cells = cells_of(self.first_cell, samples)
+        taken = dict.fromkeys(("key", "time_ms", "score", "warming_up", "alerting"), samples)
+        taken |= dict.fromkeys(("channel", "value", "expected", "lower", "upper"), cells)
+        return self._replace(first_cell=first_cell, **{name: getattr(self, name)[at] for name, at in taken.items()})
 
 
 class Culprit(msgspec.Struct):

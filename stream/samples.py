@@ -46,6 +46,10 @@ class Samples:
     def __len__(self) -> int:
         return len(self.value)
 
+    def cuts(self) -> np.ndarray:
+        """The first cell of each sample but the first."""
+        return 1 + np.flatnonzero(np.diff(self.series) | np.diff(self.time_ms) | np.diff(self.origin))
+
     def take(self, cells: np.ndarray) -> "Samples":
         """The cells chosen by indexes or a mask, with only the keys and channel names that they use."""
         keys, series = compacted(self.keys, self.series[cells])

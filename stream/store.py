@@ -3,7 +3,7 @@
 Nothing is renamed, overwritten or locked, since object stores cannot do that atomically. Each change takes effect by
 the creation or removal of one empty file, whose name says it all:
 
-    versions/GROUP@vN/           a model, its verdict, and last of all the file `complete`
+    versions/GROUP@vN/           a model, its origin and verdict, and last of all the file `complete`
     live/GROUP@POSITION@MODEL    a stack of promotions: the highest position is live, and a rollback removes it
     leases/OWNER@LAST_DAY@MODEL  keeps a version from being pruned
 """
@@ -24,7 +24,7 @@ from detectors.model import MANIFEST_FILE, WEIGHTS_FILE, Model, ModelError, Trai
 from detectors.registry import DETECTORS, entry, shipped_model
 
 FORMAT_VERSION = 1
-VERDICT_FILE = "verdict.json"
+VERDICT_FILE, ORIGIN_FILE = "verdict.json", "origin.txt"
 # A stopped deployment renews nothing, and its checkpoints still need their models.
 LEASE_DAYS = 90
 _GROUP = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
@@ -105,17 +105,23 @@ class ModelStore:
 
     def verdict(self, name: str) -> Verdict | None:
         """None for a model that `refresh` did not make."""
-        if not _VERSION.fullmatch(name) or VERDICT_FILE not in self._list("versions", name):
-            return None
+        content = self._read_if_there(name, VERDICT_FILE)
         with self._reaching():
-            return msgspec.json.decode(self._fs.cat_file(self._path("versions", name, VERDICT_FILE)), type=Verdict)
+            return None if content is None else msgspec.json.decode(content, type=Verdict)
 
-    def add(self, group: str, model: Model, verdict: Verdict | None = None) -> str:
+    def origin(self, name: str) -> str:
+        """Where a model came from, in words."""
+        if name.endswith("@shipped"):
+            return "shipped"
+        return (self._read_if_there(name, ORIGIN_FILE) or b"").decode(errors="replace")
+
+    def add(self, group: str, model: Model, verdict: Verdict | None = None, origin: str = "") -> str:
         """Store a model as the group's next version, without promoting it, and return its name."""
         if not re.fullmatch(_GROUP, group):
             raise TocsinError(f"{group!r} is not a group's name")
         self._mark_format()
         files = {VERDICT_FILE: msgspec.json.format(msgspec.json.encode(verdict))} if verdict else {}
+        files |= {ORIGIN_FILE: origin.encode(errors="replace")} if origin else {}
         for attempt in range(1, 50):
             latest = self._folders().get(group, [f"{group}@v0"])[0]
             name = f"{group}@v{int(latest.rpartition('@v')[2]) + 1}"
@@ -240,6 +246,12 @@ class ModelStore:
             self._fs.invalidate_cache()
             return [path.rstrip("/").rpartition("/")[2] for path in self._fs.ls(self._path(*parts), detail=False)]
         return []
+
+    def _read_if_there(self, name: str, file: str) -> bytes | None:
+        if not _VERSION.fullmatch(name) or file not in self._list("versions", name):
+            return None
+        with self._reaching():
+            return self._fs.cat_file(self._path("versions", name, file))
 
     def _write(self, *parts: str, content: bytes = b"") -> None:
         with self._reaching():

@@ -38,7 +38,7 @@ def refresh(
     verdict = trial.judge(candidate)
     if verdict.won and _serving(store, group, detector).name != live.name:
         verdict = replace(verdict, won=False, reason=f"{verdict.reason}, but the live model has changed meanwhile")
-    name = store.add(group, candidate, verdict)
+    name = store.add(group, candidate, verdict, origin="refresh")
     if verdict.won:
         store.promote(group, name)
     store.prune(group, settings.keep_models)

@@ -10,7 +10,7 @@ import numpy as np
 
 from stream.agents.metrics import Metrics
 from stream.encode import Encoder
-from stream.events import Output, Rejection, Scores
+from stream.events import Output, Rejection
 from stream.kafka.batches import MAX_VALUE_BYTES
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Batch, Wire
@@ -66,7 +66,7 @@ class Outbox:
         for scores in output.scores:
             parcel.scored += len(scores.score)
             if self._only_anomalous:
-                scores = _take(scores, np.flatnonzero(scores.score >= 1))
+                scores = scores.take(np.flatnonzero(scores.score >= 1))
             if len(scores.score):
                 keys += scores.key.tolist()
                 messages += self._encoder.scores(scores)
@@ -109,16 +109,3 @@ class Outbox:
             metrics.rejected.labels(cause).inc(count)
         for place, batch in parcel.batches:
             metrics.written.labels(place.topic).inc(len(batch))
-
-
-def _take(scores: Scores, samples: np.ndarray) -> Scores:
-    widths = np.diff(scores.first_cell)[samples]
-    first_cell = np.concatenate([[0], np.cumsum(widths)])
-    cells = np.repeat(scores.first_cell[samples] - first_cell[:-1], widths) + np.arange(first_cell[-1])
-    per_cell = Scores._fields[Scores._fields.index("first_cell") + 1 :]
-    columns = {
-        name: column[cells if name in per_cell else samples]
-        for name, column in scores._asdict().items()
-        if name not in ("model", "first_cell")
-    }
-    return scores._replace(first_cell=first_cell, **columns)

@@ -168,8 +168,7 @@ class Router:
                 Rejection(cause, reason, topic, partition, int(records.offsets[index]), records.values[index])
                 for index, cause, reason in rejected
             ]
-            starts = np.count_nonzero(np.diff(samples.series) | np.diff(samples.time_ms) | np.diff(samples.origin))
-            sizes.append((int(starts) + bool(len(samples)), len(samples)))
+            sizes.append((len(samples.cuts()) + bool(len(samples)), len(samples)))
             samples = self._shaper.apply(replace(samples, origin=records.offsets[samples.origin]))
             owners = self._shaper.partitions(samples, self._partitions)
             about = _sent_ms(fetched, wall_ms), topic, partition, source.state.epoch, records.next_offset

@@ -81,7 +81,7 @@ def encode_within(block: Routed, limit_bytes: int) -> Iterator[bytes]:
         if len(encoded) <= limit_bytes:
             yield encoded
             return
-    cuts = 1 + np.flatnonzero(np.diff(samples.series) | np.diff(samples.time_ms) | np.diff(samples.origin))
+    cuts = samples.cuts()
     cut = int(cuts[len(cuts) // 2]) if len(cuts) else len(samples) // 2
     first, second = samples.take(np.arange(cut)), samples.take(np.arange(cut, len(samples)))
     yield from encode_within(replace(block, samples=first, next_offset=int(second.origin[0])), limit_bytes)

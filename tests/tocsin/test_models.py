@@ -29,10 +29,10 @@ def listed():
 
 
 def test_a_trained_folder_is_promoted_shown_and_rolled_back(folder):
-    assert listed() == [["cs-lstm", "cs-lstm@shipped", "live"]]
+    assert listed() == [["cs-lstm", "cs-lstm@shipped", "live", "shipped"]]
     assert not (folder / "models").exists()
     assert models("promote", "mine") == "cs-lstm@v1 is live for the group cs-lstm\n"
-    assert listed() == [["cs-lstm", "cs-lstm@v1", "live"], ["cs-lstm", "cs-lstm@shipped"]]
+    assert listed() == [["cs-lstm", "cs-lstm@v1", "live", "folder", "mine"], ["cs-lstm", "cs-lstm@shipped", "shipped"]]
     assert "cs-lstm@v1 (live)" in models("show")
     assert SHIPPED.manifest.checksum in models("show", "cs-lstm@v1")
     assert models("rollback").startswith("cs-lstm@shipped is live")

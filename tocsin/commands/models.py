@@ -27,17 +27,19 @@ def list_models(config: Config = None, model_store: Store = None) -> None:
 
     store, groups = _open(config, model_store)
     versions, live = store.versions(), store.live()
-    rows = [("GROUP", "MODEL", "LIVE", "VERDICT")]
+    rows = [("GROUP", "MODEL", "LIVE", "FROM", "TRAINED UP TO", "VERDICT")]
     for group in {**groups, **versions}:
         shipped = [shipped_name(groups[group])] if group in groups else []
         current = [live[group]] if group in live else shipped
         for name in dict.fromkeys(versions.get(group, []) + current + shipped):
+            origin = up_to = ""
             try:
-                store.load(name)
+                span, origin = store.load(name).manifest.trained_on, printable(store.origin(name))
+                up_to = _moment(span.last_ms) if span else ""
                 note = _outcome(verdict) if (verdict := store.verdict(name)) else ""
             except TocsinError as error:
                 note = f"unusable: {error}"
-            rows.append((group, name, "live" if name in current else "", note))
+            rows.append((group, name, "live" if name in current else "", origin, up_to, note))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
@@ -59,6 +61,7 @@ def show(
     manifest = store.load(name).manifest
     facts = {
         "model": name + (" (live)" if name in store.live().values() else ""),
+        "from": store.origin(name),
         "detector": manifest.detector,
         "format": manifest.format_version,
         "settings": ", ".join(f"{key}={value}" for key, value in manifest.settings.items()),
@@ -92,7 +95,7 @@ def promote(
     group = chosen_group(group, groups)
     model = Model.load(Path(name)) if is_folder else store.load(name)
     _check(model, group, groups[group])
-    name = store.add(group, model) if is_folder else model.name
+    name = store.add(group, model, origin=f"folder {model.name}") if is_folder else model.name
     store.promote(group, name)
     typer.echo(f"{name} is live for the group {group}")
 

@@ -1,6 +1,6 @@
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -40,12 +40,13 @@ def replay(
     from stream.files.reader import read
     from stream.files.writers import AlertWriter, ScoreWriter, check_outputs
     from stream.settings import load_settings
+    from tocsin.counters import Counters
 
     settings = load_settings(config, detector=detector)
     check_outputs([scores, alerts, report], files)
     chosen = choose_model(settings, model, detector, parse_changes(changes))
     latest: dict[str, Alert] = {}
-    keys: set[bytes] = set()
+    keys, counters = set[bytes](), Counters()
     scored, warming_up, rejected, first_reasons = Counter[str](), 0, Counter[str](), dict[str, str]()
     with ExitStack() as stack:
         score_writer = scores and stack.enter_context(ScoreWriter(scores))
@@ -56,6 +57,7 @@ def replay(
             for part in output.scores:
                 scored[part.model] += len(part.score)
                 warming_up += int(part.warming_up.sum())
+                counters.note(part)
                 if score_writer:
                     score_writer.write(part)
             if alert_writer:
@@ -68,6 +70,7 @@ def replay(
                 first_reasons.setdefault(rejection.cause, rejection.reason)
 
     _note_idle_rules(settings, keys)
+    _note_counters(settings, counters)
     for cause, count in rejected.items():
         note(f"{count:,} rejected ({cause}); the first: {first_reasons[cause]}")
     if chosen and scored.keys() - {chosen.name}:
@@ -112,6 +115,23 @@ def _note_idle_rules(settings: "Settings", keys: set[bytes]) -> None:
     for number, rule in enumerate(settings.rule, 1):
         if series and not any(rule.matches(*one) for one in series + (joined if not rule.join else [])):
             note(f"Rule #{number} matches no series here, such as {describe(*series[0])}. --name renames a table's.")
+
+
+def _note_counters(settings: "Settings", counters: Iterable[tuple[bytes, str]]) -> None:
+    from stream.samples import describe, parse_key
+
+    rules = settings.rules()
+    found = [
+        describe(series.name, series.labels) + ("" if channel == "value" else f" {channel}")
+        for series, channel in ((parse_key(key), channel) for key, channel in counters)
+        if rules.policy(series.name, series.labels).counter is None
+    ]
+    if found:
+        more = f", and so do {len(found) - 1:,} more" if len(found) > 1 else ""
+        note(
+            f"{found[0]} keeps rising like a counter{more}. To score its rate, give its series a rule with"
+            " `counter = true`, or end the column's name in _total. `counter = false` silences this."
+        )
 
 
 def _report(path: Path, files: list[Path]) -> "Report":
