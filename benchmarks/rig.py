@@ -82,8 +82,7 @@ class Load:
         head = '{"name":"%s","labels":{"host":"host-%06d","region":"eu-%d"},"timestamp":%%d,"value":%%.3f}'
         self._templates = np.array([(head % (name, index, index % 3)).encode() for index in range(series)], object)
 
-    def batches(self, count):
-        """The next samples."""
+    def next_messages(self, count):
         step, series = np.divmod(np.arange(self.samples, self.samples + count), self.series)
         values = values_at(step, series, self._rng)
         fields = zip((START_S + INTERVAL_S * step).tolist(), values.tolist(), strict=True)
@@ -91,9 +90,14 @@ class Load:
         if (size := self.per_message) > 1:
             messages = [b"[%b]" % b",".join(messages[start : start + size]) for start in range(0, count, size)]
         self.samples, self.messages = self.samples + count, self.messages + len(messages)
-        wire, topic = self.deployment.wire, self.deployment.input_topic
+        return messages
+
+    def batches(self, count):
+        """The next samples."""
+        size, wire, topic = self.per_message, self.deployment.wire, self.deployment.input_topic
+        firsts, messages = range(self.samples, self.samples + count, size), self.next_messages(count)
         if self.keyed:
-            return wire.batches(topic, messages, [b"%d" % first for first in series[::size].tolist()])
+            return wire.batches(topic, messages, [b"%d" % (first % self.series) for first in firsts])
         # As Kafka's producers do without a key: one batch to a partition, the next to another.
         batches, run = [], max(1, self.batch_samples // size)
         for start in range(0, len(messages), run):

@@ -1,6 +1,5 @@
 """Rows for series and channels, and the policy that each series falls under."""
 
-import sys
 from itertools import repeat
 from typing import Any
 
@@ -9,6 +8,7 @@ from numba import njit
 
 from detectors.base import Names
 from detectors.table import Table
+from stream.formats.columns import shared
 from stream.rules import Policy, Rules
 from stream.samples import MAX_CHANNELS, parse_key
 
@@ -111,7 +111,7 @@ class Catalog:
         self._series_rows[key] = row
 
     def _add_channel(self, series: int, row: int, name: str) -> None:
-        self.names.channels[row] = self.channel_names.reserve(row + 1)[row] = sys.intern(name)
+        self.names.channels[row] = self.channel_names.reserve(row + 1)[row] = shared(name)
         state, channels = self.series.rows[series], self._channels.reserve(row + 1)
         channels[row] = hash(name), row, series
         if state["width"]:

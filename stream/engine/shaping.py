@@ -55,13 +55,18 @@ class _Traits(dict[bytes, int]):
 class Shaper:
     def __init__(self, rules: Rules) -> None:
         self._traits = _Traits(rules)
+        self._latest: tuple[list[bytes], np.ndarray] = [], np.zeros(0, np.int64)
         self._has_both_speeds = len({entry(detector).slow for detector in rules.groups().values()}) == 2
 
     def _traits_of(self, samples: Samples) -> np.ndarray:
-        if len(self._traits) > MAX_REMEMBERED:
-            self._traits.clear()
-            self._traits.joins.clear()
-        return np.fromiter(map(self._traits.__getitem__, samples.keys), np.int64, len(samples.keys))
+        """`partitions` mostly asks for the keys that `apply` has just looked up."""
+        if samples.keys is not self._latest[0]:
+            if len(self._traits) > MAX_REMEMBERED:
+                self._traits.clear()
+                self._traits.joins.clear()
+            traits = np.fromiter(map(self._traits.__getitem__, samples.keys), np.int64, len(samples.keys))
+            self._latest = samples.keys, traits
+        return self._latest[1]
 
     def apply(self, samples: Samples) -> Samples:
         of_keys = self._traits_of(samples)

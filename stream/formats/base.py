@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 import numpy as np
 
-from stream.formats.columns import BAD_DATA, compacted, flattened, floats, numbered
+from stream.formats.columns import BAD_DATA, compacted, flattened, floats, numbered, shared
 from stream.formats.registry import looks_like
 from stream.formats.times import in_range, parse_times
 from stream.samples import MAX_CHANNELS, Samples, series_key
@@ -110,6 +110,8 @@ class Keys(dict[Any, bytes | Fault]):
                 self.clear()
                 self.bytes = 0
             self.bytes += 100 + len(key) + _size(spelling)
+            if type(spelling) is tuple and type(spelling[0]) is str:
+                spelling = shared(spelling[0]), *spelling[1:]
             self[spelling] = key
         return key
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import chain, count
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -14,6 +15,8 @@ H = TypeVar("H", bound=Hashable)
 
 # What parsers raise on bad data. msgspec's and Unicode's errors are ValueErrors.
 BAD_DATA = (ValueError, OverflowError, RecursionError)
+# One copy of a name that many series have. `sys.intern` would do, but Python 3.12 keeps such strings for ever.
+shared = lru_cache(4096)(str)
 
 
 def resumed(results: Iterator[Any], recover: Callable[[int, Exception], Any]) -> list[Any]:

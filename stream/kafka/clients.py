@@ -10,7 +10,7 @@ from typing import Any
 
 from aiokafka import errors
 from aiokafka.conn import collect_hosts, create_conn
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
+from kafka import KafkaAdminClient, KafkaConsumer
 from kafka.errors import KafkaError
 
 from detectors.errors import TocsinError
@@ -119,7 +119,3 @@ def consumer(settings: Settings, *topics: str, **options: Any) -> KafkaConsumer:
     """In no group unless `options` name one, and starting at the earliest offset."""
     defaults = {"auto_offset_reset": "earliest", "enable_auto_commit": False, "allow_auto_create_topics": False}
     return KafkaConsumer(*topics, **_checked(settings) | defaults | options)
-
-
-def producer(settings: Settings, **options: Any) -> KafkaProducer:
-    return KafkaProducer(**_checked(settings) | options)

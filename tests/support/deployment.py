@@ -163,6 +163,10 @@ class Deployment:
             batches = self.wire.batches(topic, values, keys, partition)
         self.run(self.wire.send(batches))
 
+    def producer(self, **options):
+        """An ordinary client, as a user's program would have."""
+        return kafka.KafkaProducer(bootstrap_servers=clients.servers(self.settings), **options)
+
     def raw(self, topic):
         """The value of every record that the topic has had so far."""
         behind = [TopicPartition(topic, partition) for partition in range(self.wire.partition_count(topic))]

@@ -1,6 +1,5 @@
 from kafka.errors import CoordinatorNotAvailableError
 
-from stream.kafka import clients
 from stream.kafka.wire import now_ms
 from tests.support.deployment import LIMIT_S, Deployment
 from tocsin.survey import about_group, take_survey
@@ -8,7 +7,7 @@ from tocsin.survey import about_group, take_survey
 
 def test_lag_is_the_age_of_the_oldest_record_that_waits(bootstrap, tmp_path):
     with Deployment(bootstrap, tmp_path) as deployment:
-        producer, sent_ms = clients.producer(deployment.settings), now_ms() - 600_000
+        producer, sent_ms = deployment.producer(), now_ms() - 600_000
         for partition, age_ms in ((0, 0), (2, -5000), (2, 0)):
             producer.send(deployment.input_topic, b"{}", partition=partition, timestamp_ms=sent_ms + age_ms).get(
                 LIMIT_S

@@ -103,7 +103,7 @@ def test_an_event_too_large_for_kafka_stops_nothing(deployment):
 
 def test_compressed_input_is_scored_and_aborted_transactions_are_not(deployment):
     options = {"transactional_id": deployment.prefix, "compression_type": "gzip"}
-    producer = clients.producer(deployment.settings, **options)
+    producer = deployment.producer(**options)
     producer.init_transactions()
     for name, end in (("aborted", producer.abort_transaction), ("committed", producer.commit_transaction)):
         producer.begin_transaction()

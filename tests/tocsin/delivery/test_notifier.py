@@ -7,7 +7,6 @@ import pytest
 
 from detectors.errors import TocsinError
 from stream.encode import Encoder
-from stream.kafka import clients
 from stream.kafka.wire import now_ms
 from stream.settings import Settings
 from tests.support.alerting import MINUTE_MS, ended, fired, publish, webhook
@@ -67,7 +66,7 @@ def test_a_storm_is_a_few_messages_and_a_kill_forgets_and_repeats_nothing(bootst
 
         publish(deployment, ended(storm[0]))
         # It began in a backlog that has been worked off since, and still lasts.
-        producer, late = clients.producer(deployment.settings), Encoder().event(fired("lasting", 600))
+        producer, late = deployment.producer(), Encoder().event(fired("lasting", 600))
         producer.send(deployment.topics.alerts, late, timestamp_ms=now_ms() - 2 * MINUTE_MS).get(LIMIT_S)
         producer.close()
         with service(deployment, "notify", **secrets):

@@ -1,0 +1,95 @@
+"""Where a sample's CPU time goes: the steps of the route and score agents in one thread, with a timer around each.
+
+python -m benchmarks.stages [SERIES ...]
+
+There is no broker and no worker, so sockets, threads and the event loop are left out.
+"""
+
+import sys
+import time
+from collections import Counter
+
+import numpy as np
+
+from benchmarks.rig import BATCH_SAMPLES, Load
+from detectors.network import Runner
+from stream.encode import Encoder
+from stream.engine.engine import Engine
+from stream.engine.shaping import Shaper
+from stream.formats.inputs import Input
+from stream.formats.registry import decoder_for
+from stream.kafka.batches import pack, unpack
+from stream.kafka.log import decode_record, encode_record
+from stream.memory import collect_rarely, keep_freed_memory
+from stream.records import Block, Progress, Tick
+from stream.settings import Settings
+
+PARTITIONS, FETCH_SAMPLES, ROUNDS, WARM_UP_STEPS = 4, 36_000, 30, 70
+BATCHES, DECODING, LOG = "Kafka's record batches", "Decoding JSON", "Splitting by partition, and the samples log"
+ENGINE, NETWORK, ENCODING = "The engine, with the detector's trackers", "The network", "Encoding scores as JSON"
+
+
+class Pipeline:
+    def __init__(self, series):
+        self.seconds, self._now_ms = Counter(), 1_800_000_000_000
+        self._load, self._runner, self._encoder = Load(None, series), Runner(), Encoder()
+        self._decoder, self._shaper = decoder_for(Input()), Shaper(Settings().rules())
+        self._engines = [Engine(Settings(), self._infer) for _ in range(PARTITIONS)]
+
+    def round(self):
+        """One full fetch from each input partition, through to the batches of scores."""
+        self._now_ms += 1000
+        runs = np.array(self._load.next_messages(FETCH_SAMPLES), object).reshape(-1, PARTITIONS, BATCH_SAMPLES)
+        logs = zip(*(self._route(runs[:, source].ravel().tolist()) for source in range(PARTITIONS)), strict=True)
+        tick = Tick(self._now_ms, {"metrics": 1}, [Progress("metrics", 0, self._now_ms + 5000, self._now_ms)])
+        for engine, log in zip(self._engines, logs, strict=True):
+            records = [self._timed(LOG, decode_record, record) for record in log]
+            output = self._timed(ENGINE, engine.process, [*records, tick])
+            assert not output.rejections
+            for scores in output.scores:
+                messages = self._timed(ENCODING, self._encoder.scores, scores)
+                self._timed(BATCHES, pack, messages, self._now_ms, scores.key.tolist(), partitions=PARTITIONS)
+
+    def _route(self, messages):
+        [(_, batch)] = pack(messages, self._now_ms)
+        records = self._timed(BATCHES, unpack, batch, 0)
+        decoded = self._timed(DECODING, self._decoder.decode, records.values, records.times_ms)
+        return self._timed(LOG, self._split, decoded.samples)
+
+    def _split(self, samples):
+        owners = self._shaper.partitions(self._shaper.apply(samples), PARTITIONS)
+        parts = (samples.take(np.flatnonzero(owners == owner)) for owner in range(PARTITIONS))
+        return [encode_record(Block(part, self._now_ms, "metrics")) for part in parts]
+
+    def _infer(self, model, inputs):
+        before = self.seconds[NETWORK]
+        outputs = self._timed(NETWORK, self._runner, model, inputs)
+        self.seconds[ENGINE] -= self.seconds[NETWORK] - before
+        return outputs
+
+    def _timed(self, stage, work, *arguments, **named):
+        began = time.process_time()
+        result = work(*arguments, **named)
+        self.seconds[stage] += time.process_time() - began
+        return result
+
+
+def main() -> None:
+    collect_rarely()
+    keep_freed_memory()
+    for series in map(int, sys.argv[1:] or [1000]):
+        pipeline = Pipeline(series)
+        for _ in range(WARM_UP_STEPS * series // FETCH_SAMPLES + 1):
+            pipeline.round()
+        pipeline.seconds.clear()
+        for _ in range(ROUNDS):
+            pipeline.round()
+        print(f"\n{f'{series:,} series':44} µs a sample  share")
+        for stage, seconds in [*pipeline.seconds.most_common(), ("Together", pipeline.seconds.total())]:
+            print(
+                f"{stage:44} {seconds / (ROUNDS * FETCH_SAMPLES) * 1e6:11.2f} {seconds / pipeline.seconds.total():6.0%}"
+            )
+
+
+if __name__ == "__main__":
+    main()
