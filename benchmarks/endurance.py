@@ -138,15 +138,13 @@ def takeover(new_deployment, arguments):
 
 
 def idle(new_deployment, arguments):
-    with new_deployment() as deployment:
-        began = time.monotonic()
-        with running(deployment) as system:
-            print(f"ready after {time.monotonic() - began:.1f} s and {system.cpu_seconds():.1f} CPU-seconds")
-            warmed_up(deployment, system, arguments.series or 1000)
+    """Without input, and with little."""
+    with new_deployment() as deployment, running(deployment) as system:
+        load = warmed_up(deployment, system, arguments.series or 1000)
+        for rate in (0, 100, 1000):
             before = system.cpu_seconds()
-            time.sleep(30)
-            sizes = " + ".join(f"{process.memory_info().rss / 1e6:.0f}" for process in system.processes())
-            print(f"idle: {(system.cpu_seconds() - before) / 30:.1%} of a core, {sizes} MB")
+            load.send_paced(rate, 20)
+            print(f"{rate:,} samples a second: {(system.cpu_seconds() - before) / 20:.1%} of a core")
 
 
 def main() -> None:

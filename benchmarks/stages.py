@@ -24,7 +24,7 @@ from stream.memory import collect_rarely, keep_freed_memory
 from stream.records import Block, Progress, Tick
 from stream.settings import Settings
 
-PARTITIONS, FETCH_SAMPLES, ROUNDS, WARM_UP_STEPS = 4, 36_000, 30, 70
+PARTITIONS, FETCH_SAMPLES, ROUNDS, WARM_UP_STEPS = 4, 30_000, 40, 70
 BATCHES, DECODING, LOG = "Kafka's record batches", "Decoding JSON", "Splitting by partition, and the samples log"
 ENGINE, NETWORK, ENCODING = "The engine, with the detector's trackers", "The network", "Encoding scores as JSON"
 
