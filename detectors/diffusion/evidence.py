@@ -19,11 +19,11 @@ HEALTHY = 3.0  # usual errors
 DRAG_REACH = 6  # samples
 
 # Healthy channels jump all the time, so an error over time counts for little at once, and for much if more follow.
-JUMP_WEIGHT, UNREST_WEIGHT = 0.2, 1.2
+JUMP_WEIGHT, UNREST_WEIGHT = 0.2, 1.6
 # Peers that go wrong together agree with each other, so the distance from the centre counts too. It takes weeks to
 # be absorbed, so it is capped below what keeps an alert open.
-DISTANCE_WEIGHT, FARTHEST = 0.6, 6.0
-PART_WEIGHT, OFFSET_WEIGHT = 0.15, 0.5
+DISTANCE_WEIGHT, FARTHEST = 0.5, 6.0
+OFFSET_WEIGHT = 0.4
 NEWS_WEIGHT, LASTING_NEWS_WEIGHT = 0.3, 10.0
 LASTING_GAIN, SLOW_GAIN = 0.05, 0.015
 
@@ -34,7 +34,7 @@ ERRORS = np.dtype(
         ("healthy", "f8"),  # the last value that was as expected
         ("drift", "f8"),  # from the centre, like the next
         ("lately", "f8"),
-        ("lasting", "f8"),
+        ("distance", "f8"),
         ("offset", "f8"),  # the mean signed error of late, under the last family
         ("unrest", "f8"),
         ("news", "f8"),
@@ -74,13 +74,13 @@ def _is_dragged(values: np.ndarray, position: int, guess: float, healthy: float)
 
 
 @lean
-def _lasting(own: np.void, value: float, part: float, jump: float, error: float) -> float:
+def _lasting(own: np.void, value: float, jump: float, error: float) -> float:
     """The evidence of what has gone on for a while."""
     distance = min(abs(value - lasting_shift(own, value, MEMORY)), FARTHEST) * trust(own["count"])
-    own["lasting"] += LASTING_GAIN * (PART_WEIGHT * part + DISTANCE_WEIGHT * _surprise(distance) - own["lasting"])
+    own["distance"] += LASTING_GAIN * (_surprise(distance) - own["distance"])
     own["offset"] += LASTING_GAIN * (error - own["offset"])
     own["unrest"] += SLOW_GAIN * (jump - own["unrest"])
-    return own["lasting"] + OFFSET_WEIGHT * _surprise(own["offset"]) + UNREST_WEIGHT * own["unrest"]
+    return DISTANCE_WEIGHT * own["distance"] + OFFSET_WEIGHT * _surprise(own["offset"]) + UNREST_WEIGHT * own["unrest"]
 
 
 @lean
@@ -148,7 +148,7 @@ def weigh(
                 own["healthy"] = value
             part = plain if scoring.score != SURPRISE else surprise + JUMP_WEIGHT * jump * (families - 1)
             # Among many channels, one is always doing something new.
-            part += scoring.persistence * _lasting(own, value, part, jump, error) + scoring.novelty * news / gauges
+            part += scoring.persistence * _lasting(own, value, jump, error) + scoring.novelty * news / gauges
             blame[index] = part * flag_weight(own, pulses) if scoring.score == SURPRISE else part
             evidence[number] += blame[index]
         # Between a sum and a mean, so that one calibration suits one channel and many.
