@@ -37,8 +37,8 @@ def _distances(recent: np.ndarray, scale: float, sums: np.ndarray, squares: np.n
             sums[first] += p + q + r + s
             squares[first] += p * p + q * q + r * r + s * s
     for first in range(LAGS):
-        # Only part of the lift is forgiven: a flat stretch must not match every other flat stretch equally well.
-        squares[first] -= np.float32(0.9 / QUERY) * sums[first] * sums[first]
+        # The lift is not quite forgiven: a flat stretch must not match every other flat stretch equally well.
+        squares[first] -= np.float32(0.99 / QUERY) * sums[first] * sums[first]
 
 
 @njit(cache=True)

@@ -5,42 +5,41 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from detectors.cs_lstm.plain import EARLY_GAIN, LARGEST
+from detectors.cs_lstm import company, drift, records
+from detectors.cs_lstm.plain import EARLY_GAIN, LARGEST, LAST, SLOW, TODAY, clip
 from detectors.cs_lstm.settled import LEEWAY, PACE, SHAPE, VIEW, VIEW_SPREAD
-from detectors.cs_lstm.trackers import FLOOR
+from detectors.cs_lstm.trackers import FLOOR, OFFSETS, USUAL_ERRORS
 
 FRESH_STEPS, WARM_UP_STEPS, SHAPE_STEPS = 8, 52, 128
-# Student's scale, as the network gives it, to a standard deviation.
-SPREAD_TO_DEVIATION = 1.15
-CONTEXT_WEIGHT, SEASONAL_WEIGHT, SETTLED_WEIGHT, SHAPE_WEIGHT = 1.3, 0.4, 0.8, 0.3
+# To a standard deviation: from Student's scale, as the network gives it, and from a mean error.
+SPREAD_TO_DEVIATION, ERROR_TO_DEVIATION = 1.15, 1.25
+CONTEXT_WEIGHT, MAJOR_WEIGHT, MINOR_WEIGHT = 1.5, 0.6, 0.3
+# The mean of the last few errors, and what makes it a number of deviations again.
+LEAN_GAIN, LEAN_TO_Z = 0.3, 2.4
 # Surprise lingers, so that many mild deviations add up.
-LINGER_WEIGHT, LINGER_GAIN = 0.5, 0.03
+LINGER_GAIN, LINGER_LIMIT = 0.01, 5.0
 # Drift alone is enough to alert on a quiet channel, and ranks below a sharp incident on any other.
-DRIFT_EVIDENCE, DRIFT_GAIN, DRIFT_ROUND = 6.0, 0.1, 720
+DRIFT_EVIDENCE = 9.5
 SHOWN_DEVIATIONS = 3.5
-PEAK_STEPS, QUIET_PEAK, OTHERS_WEIGHT = 32, 3.5, 1.5
 
 STATE = np.dtype(
     [
+        ("age", "i8"),
         ("spread", "f8", 2),
         ("mismatch", "f8"),
-        ("drift", "f8"),
-        ("drift_steps", "f8"),
-        ("drift_lately", "f8"),
-        ("drift_before", "f8"),
-        ("drifting", "?"),
+        ("lean", "f8"),
         ("lingering", "f8"),
-        ("has_company", "?"),
-        ("peak", "f8"),  # of the evidence in this stretch
-        ("was_high", "?"),  # in the one before
-        ("usual_peak", "f8"),  # about one stretch in fifty starts a burst above this
+        *records.FIELDS,
+        *drift.FIELDS,
+        *company.FIELDS,
     ]
 )
 
 
 @njit(cache=True, inline="always")
-def _surprise(z: float) -> float:
-    return np.log(1 + min(z * z, 1e12) / 9)
+def _odds(z: float) -> float:
+    """Against an error of `z` deviations, under a heavy tail. Evidence is a weighted sum of their logarithms."""
+    return 1 + min(z * z, 1e12) / 9
 
 
 @njit(cache=True, inline="always")
@@ -49,96 +48,82 @@ def _follow(usual: float, value: float, age: int) -> float:
 
 
 @njit(cache=True, inline="always")
-def _is_drifting(state: Any, z: float, pace: float) -> bool:
-    """Whether the deviation from the settled view keeps its sign, in a channel that does not usually wander."""
-    gain = DRIFT_GAIN * min(pace, 1.0)
-    state.drift += gain * (min(max(z, -8.0), 8.0) - state.drift)
-    if abs(z) < 1:
-        state.drift *= 1 - 2 * gain
-    state.drift_lately = max(state.drift_lately, abs(state.drift))
-    state.drift_steps += pace
-    if state.drift_steps >= DRIFT_ROUND:
-        state.drift_steps = 0.0
-        state.drift_before, state.drift_lately = max(state.drift_lately, 0.95 * state.drift_before, 0.8), 0.0
-    if not state.drift_before:
-        return False
-    # Once it has been reached, it takes a good deal less to keep it, or a slow climb would flap.
-    ratio = abs(state.drift) / state.drift_before
-    state.drifting = ratio >= (2 if state.drifting else 4)
-    return state.drifting
+def _branch(state: Any, steps: Any, forecast: np.ndarray, step: int, branch: int, value: float) -> tuple[float, float]:
+    """The value that a branch expects, and the standard deviation around it."""
+    scale, age, leeway = steps.scale[step], steps.age[step], steps.settled[step, LEEWAY]
+    expected, present = steps.centre[step] + scale * forecast[step, branch, 0], scale * forecast[step, branch, 1]
+    usual = max(state.spread[branch], scale * steps.inputs[step, FLOOR]) if age > FRESH_STEPS else present
+    state.spread[branch] = _follow(usual, present, age)
+    # Around a job, the day's profile knows as much as a branch, which is wary of large steps.
+    if leeway and abs(value - steps.settled[step, VIEW]) < abs(value - expected):
+        expected = steps.settled[step, VIEW]
+    # A branch grows unsure as an incident goes on, which would hide the rest of it. So its spread counts for a quarter,
+    # and its long-run mean for the rest.
+    return expected, SPREAD_TO_DEVIATION * usual * np.sqrt(np.sqrt(present / usual)) + leeway
 
 
 @njit(cache=True, inline="always")
-def _among_others(state: Any, evidence: float, age: int) -> float:
-    """The channels of a series share one threshold, so one that often bursts is scaled down, or it would hide the
-    rest."""
-    usual_peak = max(state.usual_peak, QUIET_PEAK)
-    state.peak = max(state.peak, evidence)
-    if age % PEAK_STEPS == 0:
-        high = state.peak > usual_peak
-        # A long incident in a quiet channel counts little more than a short one.
-        rise = 1.03 if state.was_high and usual_peak <= 2 * QUIET_PEAK else 1.25
-        state.usual_peak = usual_peak * (rise if high else 0.995)
-        state.peak, state.was_high = 0.0, high
-    return evidence * QUIET_PEAK / usual_peak
+def _plain_odds(steps: Any, step: int, kind: int, value: float, leeway: float) -> float:
+    scale = steps.scale[step]
+    error = value - steps.centre[step] - scale * steps.inputs[step, OFFSETS + kind]
+    return _odds(error / (ERROR_TO_DEVIATION * scale * steps.inputs[step, USUAL_ERRORS + kind] + leeway))
+
+
+@njit(cache=True, inline="always")
+def _shape_odds(state: Any, steps: Any, step: int) -> float:
+    age, mismatch = steps.age[step], steps.settled[step, SHAPE]
+    usual = max(state.mismatch, steps.scale[step] * steps.inputs[step, FLOOR]) if age > SHAPE_STEPS else mismatch
+    state.mismatch = _follow(usual, mismatch, max(age - SHAPE_STEPS, 1))
+    return _odds(4 * min(max(mismatch / usual - 1, 0.0), 10.0))
 
 
 @njit(cache=True, nogil=True)
 def weigh(states: np.ndarray, steps: Any, forecast: np.ndarray, sample_of_cell: np.ndarray, out: Any) -> None:
-    """Fill in the verdicts. A sample's evidence is that of its worst channel, and more if others are surprising too."""
+    """Fill in the verdicts."""
+    support = np.zeros(len(sample_of_cell))
     for step in range(len(steps.cell)):
-        cell, scale, age = steps.cell[step], steps.scale[step], steps.age[step]
-        state, value = states[out.frame.channel[cell]], min(max(out.frame.value[cell], -LARGEST), LARGEST)
-        floor = scale * steps.inputs[step, FLOOR]
-        evidence, shown, shown_spread, shown_z = 0.0, 0.0, 0.0, 0.0
-        for view in range(3):
-            if view < 2:
-                expected, present = (
-                    steps.centre[step] + scale * forecast[step, view, 0],
-                    scale * forecast[step, view, 1],
-                )
-                # A branch grows unsure as an incident goes on, which would hide the rest of it. So its spread counts
-                # for a quarter, and its long-run mean for the rest.
-                usual = max(state.spread[view], floor) if age > FRESH_STEPS else present
-                spread = SPREAD_TO_DEVIATION * usual * np.sqrt(np.sqrt(present / usual))
-                state.spread[view] = _follow(usual, present, age)
-            else:
-                expected, spread = steps.settled[step, VIEW], steps.settled[step, VIEW_SPREAD]
-            if steps.settled[step, LEEWAY]:
-                # Around a job, the day's profile knows as much as a branch, which is wary of large steps.
-                spread += steps.settled[step, LEEWAY]
-                if abs(value - steps.settled[step, VIEW]) < abs(value - expected):
-                    expected = steps.settled[step, VIEW]
-            z = abs(value - expected) / spread
-            evidence += (CONTEXT_WEIGHT, SEASONAL_WEIGHT, SETTLED_WEIGHT)[view] * _surprise(z)
-            # Users see the contextual forecast, unless it has begun to follow a deviation that another view still sees.
-            if view == 0 or shown_z < SHOWN_DEVIATIONS < z:
-                shown, shown_spread, shown_z = expected, spread, z
+        cell, age = steps.cell[step], steps.age[step]
+        state, value = states[out.frame.channel[cell]], clip(out.frame.value[cell], LARGEST)
+        if age < state.age:
+            records.clear(state)
+        state.age = age
 
-        mismatch = steps.settled[step, SHAPE]
-        usual = max(state.mismatch, floor) if age > SHAPE_STEPS else mismatch
-        state.mismatch = _follow(usual, mismatch, max(age - SHAPE_STEPS, 1))
-        evidence += SHAPE_WEIGHT * _surprise(4 * min(max(mismatch / usual - 1, 0.0), 10.0))
+        shown, shown_spread = _branch(state, steps, forecast, step, 0, value)
+        seasonal, seasonal_spread = _branch(state, steps, forecast, step, 1, value)
+        leeway = steps.settled[step, LEEWAY]
+        view, view_spread = steps.settled[step, VIEW], steps.settled[step, VIEW_SPREAD] + leeway
+        context_z, seasonal_z = (value - shown) / shown_spread, (value - seasonal) / seasonal_spread
+        view_z = (value - view) / view_spread
+        over_record, over_runner_up = records.compare(state, value - shown, shown_spread, age)
+        state.lean += LEAN_GAIN * (clip(context_z, 8.0) - state.lean)
+        shape = _shape_odds(state, steps, step)
         if age < WARM_UP_STEPS:
             state.lingering = 0.0
             continue
-        state.lingering += LINGER_GAIN * (min(evidence, 4.0) - state.lingering)
-        evidence += LINGER_WEIGHT * state.lingering
+
+        record = 1 + min(over_record, 2.0) ** 4
+        minor = _odds(seasonal_z) * _odds(LEAN_TO_Z * state.lean) * _odds(3 * over_runner_up) * shape
+        for kind in (SLOW, TODAY, LAST):
+            minor *= _plain_odds(steps, step, kind, value, leeway)
+        evidence = CONTEXT_WEIGHT * np.log(_odds(context_z)) + MAJOR_WEIGHT * np.log(_odds(view_z) * record)
+        evidence += MINOR_WEIGHT * np.log(minor)
+        state.lingering += LINGER_GAIN * (min(evidence, LINGER_LIMIT) - state.lingering)
+        evidence += MINOR_WEIGHT * state.lingering
+
         pace = steps.settled[step, PACE]
-        if pace and _is_drifting(state, (value - expected) / spread, pace):
+        drifting = pace and drift.is_drifting(state, view_z, pace)
+        if drifting:
             evidence = max(evidence, DRIFT_EVIDENCE)
-            shown, shown_spread = expected, spread
+        # Users see the contextual forecast, unless it has begun to follow a deviation that another view still sees.
+        if not drifting and abs(context_z) < SHOWN_DEVIATIONS < abs(seasonal_z):
+            shown, shown_spread = seasonal, seasonal_spread
+        elif drifting or abs(context_z) < SHOWN_DEVIATIONS < abs(view_z):
+            shown, shown_spread = view, view_spread
 
         sample = sample_of_cell[cell]
         state.has_company |= out.frame.first_cell[sample + 1] - out.frame.first_cell[sample] > 1
         if state.has_company:
-            evidence = _among_others(state, evidence, age)
+            far = _plain_odds(steps, step, SLOW, value, 0.0) * _plain_odds(steps, step, TODAY, value, 0.0)
+            evidence, support[cell] = company.among_others(state, evidence, np.log(far * record * record), age)
         out.expected[cell], out.spread[cell], out.blame[cell] = shown, shown_spread, evidence
-
-    for sample in range(len(out.evidence)):
-        worst, beyond = -1.0, 0.0
-        for cell in range(out.frame.first_cell[sample], out.frame.first_cell[sample + 1]):
-            if not np.isnan(out.expected[cell]):
-                worst, beyond = max(worst, out.blame[cell]), beyond + max(out.blame[cell] - QUIET_PEAK / 2, 0.0)
-        if worst >= 0:
-            out.evidence[sample] = worst + OTHERS_WEIGHT * np.log1p(beyond - max(worst - QUIET_PEAK / 2, 0.0))
+    company.combine(out, support)

@@ -8,11 +8,13 @@ from detectors.base import History
 from detectors.cs_lstm import plain
 from detectors.cs_lstm import trackers as t
 from detectors.cs_lstm.lessons import Runs
-from detectors.cs_lstm.recurrence import WindowLstm
+from detectors.cs_lstm.recurrence import State, WindowLstm
 from detectors.cs_lstm.settings import Settings
 from detectors.network import Lessons, Network, Recipe, Tensors
 
 DEGREES_OF_FREEDOM = 5
+# Of the training runs, the share that start where one of the last batch ended. The rest start from zero.
+CARRIED_SHARE = 0.85
 # What the seasonal branch may know of the block that it forecasts: nothing that follows the latest samples.
 SEASONAL_COLUMNS = [
     *range(t.USUAL_ERRORS, t.USUAL_ERRORS + plain.FORECASTS),
@@ -58,6 +60,7 @@ class CsLstm(Network):
         self.seasonal_head = Head(
             len(SEASONAL_COLUMNS) + plain.SLOW_FORECASTS, settings.seasonal_width, plain.SLOW_FORECASTS
         )
+        self._carried: State | None = None
 
     def _blocks(self, windows: torch.Tensor) -> torch.Tensor:
         """Readings by blocks by the views' values in that block."""
@@ -93,8 +96,13 @@ class CsLstm(Network):
 
     def loss(self, batch: Tensors, progress: float) -> torch.Tensor:
         features = _squash(batch["steps"])
-        context = self.context(features).flatten(0, 1)
-        season = self.seasonal(self._blocks(batch["windows"]))[:, -1][batch["season_of_step"].flatten()]
+        context, state = self.context(features, self._carried if self.training else None)
+        context = context.flatten(0, 1)
+        if self.training:
+            # A channel's state is carried for ever, so the network must learn to come back from any that it can reach.
+            kept = (torch.rand(len(features), 1, device=features.device) < CARRIED_SHARE).float()
+            self._carried = state[0].detach() * kept, state[1].detach() * kept
+        season = self.seasonal(self._blocks(batch["windows"]))[0][:, -1][batch["season_of_step"].flatten()]
         mean, spread = self._forecast(batch["steps"].flatten(0, 1), features.flatten(0, 1), context, season).unbind(2)
         z = (batch["target"].reshape(-1, 1) - mean) / spread
         # Student's t: an incident left in the history pulls little.

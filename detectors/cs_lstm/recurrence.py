@@ -5,6 +5,8 @@ import torch
 from numba import njit
 from torch.nn.utils.rnn import pack_sequence, unpack_sequence
 
+State = tuple[torch.Tensor, torch.Tensor]
+
 
 @njit(cache=True, fastmath=True, error_model="numpy", inline="always")
 def _tanh(x: np.float32) -> np.float32:
@@ -56,10 +58,10 @@ class WindowLstm(torch.nn.Module):
         self.lstm = torch.nn.LSTM(self.expand.shape[1], width, batch_first=True)
         self._folded: tuple[torch.Tensor, torch.Tensor, np.ndarray] | None = None
 
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        """Runs of one length, from zero state."""
+    def forward(self, inputs: torch.Tensor, state: State | None = None) -> tuple[torch.Tensor, State]:
+        """Runs of one length, from zero state unless one is given."""
         self._folded = None
-        return self.lstm(inputs @ self.expand)[0]
+        return self.lstm(inputs @ self.expand, state)
 
     def resume(self, inputs: torch.Tensor, first: torch.Tensor, h: torch.Tensor, c: torch.Tensor) -> torch.Tensor:
         """Run `i` is rows `first[i]:first[i + 1]` of `inputs`, at least one. Advances `h` and `c` in place."""

@@ -1,12 +1,12 @@
 """How much evidence is too much for one series, given the false alerts that it may raise per week.
 
-The peak of each stretch of samples goes into a fading histogram. Above its top tenth the tail is taken as exponential,
+The peak of each stretch of samples goes into a fading histogram. Above its top fifth the tail is taken as exponential,
 and followed out to the allowed rate; the fit starts from the model's calibration. An incident counts once however long
-it lasts, and not at all if it is far out, so incidents do not raise the threshold. Only bursts that come every day do:
-those are the series' own.
+it lasts, and not at all if it is far out, so incidents do not raise the threshold. Only bursts that come several times
+a day do: those are the series' own.
 
-Beside that stands precedent: what happened at this hour on two of the last three days, or in both of the last
-two weeks, is no news.
+Beside that stands precedent: what happened at this hour on each of the last three days, or in each of the last three
+weeks, is no news.
 """
 
 from typing import Any
@@ -15,7 +15,8 @@ import numpy as np
 from numba import njit
 
 STRETCH = 32  # samples
-TAIL_SHARE = 0.1
+# The shares of the peaks that lie above a calibration's level, and that a series' tail is fitted to.
+TAIL_SHARE, FITTED_SHARE = 0.1, 0.22
 WEEK_MS, DAY_MS, HOUR_MS = 604_800_000, 86_400_000, 3_600_000
 
 SLOWEST_INTERVAL_MS = 300_000.0
@@ -23,18 +24,20 @@ SLOWEST_INTERVAL_MS = 300_000.0
 BINS, LOWEST, BIN_RATIO = 72, 0.2, 1.1
 CENTRES = LOWEST * BIN_RATIO ** (np.arange(BINS) + 0.5)
 # The calibration counts for this many stretches towards the level, and this many tail peaks towards the scale.
-PRIOR_STRETCHES, PRIOR_PEAKS = 3.0, 4.0
+PRIOR_STRETCHES, PRIOR_PEAKS = 3.0, 3.0
 YOUNG_PEAKS = 20.0
 # The tail of heavy-tailed noise still widens a little beyond where it is measured.
-MARGIN = 1.3
-CAP_SCALES = 2.0
+MARGIN = 1.4
+CAP_SCALES = 1.6
 # Beyond this multiple of the fitted threshold, a peak is an incident.
-FAR_OUT = 1.3
-# However far out, peaks are bursts that belong to the series once there are this many more than one a day,
-# or than this share of the stretches.
-SPARE_INCIDENTS, BURST_SHARE = 3.5, 0.025
+FAR_OUT = 1.5
+# However far out, peaks are bursts that belong to the series once there are this many more than so many a
+# day, or than this share of the stretches.
+SPARE_INCIDENTS, INCIDENTS_PER_DAY, BURST_SHARE = 1.5, 2.5, 0.04
 LONGEST_EXCURSION = 6  # stretches
-PRECEDENT_MARGIN = 1.2
+# Peaks fade over this long, or over this many stretches if those take longer.
+FADE_MS, FADE_STRETCHES = WEEK_MS, 300
+BURST_MARGIN, PRECEDENT_MARGIN, PRECEDENTS = 1.15, 1.1, 3
 
 FIELDS = [
     ("threshold", "f8"),
@@ -50,7 +53,7 @@ FIELDS = [
     ("hour", "i8"),
     ("hour_peak", "f8"),
     ("precedent", "f8"),
-    ("hours", "u1", 2 * 168 + 8),  # the peak of each of the last two weeks' hours, as a bin plus one
+    ("hours", "u1", PRECEDENTS * 168 + 8),  # the peak of each of the last weeks' hours, as a bin plus one
 ]
 
 
@@ -87,8 +90,8 @@ def _tail_scale(peaks: np.ndarray, level: float, ceiling: float, prior_scale: fl
 @njit(cache=True)
 def refit(state: Any, prior_level: float, prior_scale: float, alerts_per_week: float) -> None:
     peaks, total = state.peaks, state.peaks.sum()
-    # A young series has no top tenth to speak of, so its tail starts lower down.
-    share = min(max(YOUNG_PEAKS / (total + PRIOR_STRETCHES), TAIL_SHARE), 0.5)
+    # A young series has no top fifth to speak of, so its tail starts lower down.
+    share = min(max(YOUNG_PEAKS / (total + PRIOR_STRETCHES), FITTED_SHARE), 0.5)
     start = prior_level - prior_scale * np.log(share / TAIL_SHARE)
     level = (total * _exceeded_by(peaks, share * total) + PRIOR_STRETCHES * start) / (total + PRIOR_STRETCHES)
     state.level = level
@@ -100,18 +103,28 @@ def refit(state: Any, prior_level: float, prior_scale: float, alerts_per_week: f
     # they would come from the bulk of its peaks rather than their tail, so it is held to the rate of a faster one.
     rate = alerts_per_week * min(state.stretch_ms or STRETCH * 60_000.0, STRETCH * SLOWEST_INTERVAL_MS) / WEEK_MS
     # A scale known from few peaks may be too small, which makes the tail wider than exponential.
-    known = count + 30
+    known = count + 20
     state.fitted = level + MARGIN * scale * known * (max(share / rate, 2.0) ** (1 / known) - 1)
     # A series that has been perfectly still has shown nothing of its tail.
-    state.fitted = max(state.fitted, 0.65 * (prior_level + prior_scale * np.log(max(TAIL_SHARE / rate, 1.0))))
-    most_incidents = (rate + min(state.stretch_ms / DAY_MS, BURST_SHARE)) * total + SPARE_INCIDENTS
-    state.threshold = max(state.fitted, PRECEDENT_MARGIN * _exceeded_by(peaks, most_incidents))
+    state.fitted = max(state.fitted, 0.9 * (prior_level + prior_scale * np.log(max(TAIL_SHARE / rate, 1.0))))
+    most_incidents = (rate + min(INCIDENTS_PER_DAY * state.stretch_ms / DAY_MS, BURST_SHARE)) * total + SPARE_INCIDENTS
+    state.threshold = max(state.fitted, BURST_MARGIN * _exceeded_by(peaks, most_incidents))
 
 
 @njit(cache=True, inline="always")
 def _around(hours: np.ndarray, hour: int) -> int:
     """An hour either way allows for jobs that start late, and for summer time."""
     return max(hours[(hour - 1) % len(hours)], hours[hour % len(hours)], hours[(hour + 1) % len(hours)])
+
+
+@njit(cache=True, inline="always")
+def _every(hours: np.ndarray, hour: int, period: int) -> int:
+    """The peak that has come at this hour of each period: the highest of them, unless it stands out from the lowest."""
+    lowest, highest = BINS, 0
+    for back in range(1, PRECEDENTS + 1):
+        peak = _around(hours, hour - period * back)
+        lowest, highest = min(lowest, peak), max(highest, peak)
+    return min(highest, lowest + 2) if lowest else 0
 
 
 @njit(cache=True)
@@ -121,12 +134,7 @@ def _enter_hour(state: Any, hour: int) -> None:
     for skipped in range(state.hour + 1, min(hour, state.hour + len(hours)) + 1):
         hours[skipped % len(hours)] = 0
     state.hour, state.hour_peak = hour, 0.0
-    highest, daily = 0, 0
-    for days in range(1, 4):
-        peak = _around(hours, hour - 24 * days)
-        highest, daily = max(highest, peak), max(daily, min(highest, peak))
-    weekly = min(_around(hours, hour - 168), _around(hours, hour - 336))
-    seen = max(daily, weekly)
+    seen = max(_every(hours, hour, 24), _every(hours, hour, 168))
     state.precedent = PRECEDENT_MARGIN * CENTRES[seen - 1] if seen else 0.0
 
 
@@ -142,10 +150,9 @@ def _end_stretch(state: Any, time_ms: int) -> None:
     lasted_ms = (time_ms - state.stretch_start_ms) * STRETCH / (STRETCH - 1)
     pace_ms = state.stretch_ms or lasted_ms
     state.stretch_ms = pace_ms + 0.2 * (min(lasted_ms, 3 * pace_ms) - pace_ms)
-    # Peaks fade over three weeks, or over a thousand stretches if those take longer.
-    state.peaks[:] *= np.float32(1 - min(state.stretch_ms / (3 * WEEK_MS), 0.001))
+    state.peaks[:] *= np.float32(1 - min(state.stretch_ms / FADE_MS, 1 / FADE_STRETCHES))
     # A run of high stretches is one excursion. It is counted when it ends, or it would raise its own threshold.
-    high = state.stretch_peak > max(state.level, 0.5 * state.threshold)
+    high = state.stretch_peak > max(state.level, 0.4 * state.threshold)
     if state.excursion_length and (not high or state.excursion_length >= LONGEST_EXCURSION):
         state.peaks[_bin(state.excursion_peak)] += 1
         state.excursion_length, state.excursion_peak = 0, 0.0

@@ -13,10 +13,12 @@ from stream.engine.catalog import Catalog
 from stream.rules import milliseconds
 
 # A score falls by at most this factor per sample, so that a brief incident is still seen a few samples later.
-PEAK_HOLD = 0.95
+PEAK_HOLD = 0.94
+# A share of a peak fades slowly, always below an alert: the hours after an incident rank above those of a calm series.
+TRACE_SHARE, TRACE_HOLD, MOST_TRACE = 0.4, 0.99, 0.8
 # An alert stays open while the score is above this; the margin below 1 prevents flapping.
-STILL_WRONG = 0.7
-CALM_SAMPLES, CALM_MS = 15, 60_000
+STILL_WRONG = 0.65
+CALM_SAMPLES, CALM_MS = 20, 60_000
 # A noisy channel is stuck once it has repeated a value this often, and three times as often as ever before.
 STUCK_SAMPLES = 15
 
@@ -27,6 +29,7 @@ SERIES = np.dtype(
     [
         ("evidence_kind", "i8"),
         ("held", "f8"),
+        ("trace", "f8"),
         ("warm", "?"),
         ("phase", "i1"),
         ("started_ms", "i8"),
@@ -154,7 +157,7 @@ def _watch(
         change, cell, stuck = 0, -1, 0.0
         if not frame.active[sample]:
             change = SUSPENDED if state.phase == FIRING else 0
-            state.phase, state.held, state.calm_since_ms = IDLE, 0.0, time_ms
+            state.phase, state.held, state.trace, state.calm_since_ms = IDLE, 0.0, 0.0, time_ms
         else:
             for own in range(first, last):
                 if not np.isnan(frame.value[own]):
@@ -164,14 +167,16 @@ def _watch(
         if frame.active[sample] and not np.isnan(evidence):
             refit = state.evidence_kind != evidence_kind
             if refit:
-                state.evidence_kind, state.warm, state.fitted, state.held = evidence_kind, True, 0.0, 0.0
-                state.peaks[:], state.hours[:], state.precedent = 0, 0, 0.0
+                state.evidence_kind, state.warm, state.held, state.trace = evidence_kind, True, 0.0, 0.0
+                state.peaks[:], state.hours[:], state.precedent, state.fitted = 0, 0, 0.0, 0.0
             # The worst of many channels is worse than one alone.
             own_level = level + per_channel * np.log(catalog[series].width) if per_channel else level
             if refit:
                 thresholds.refit(state, own_level, scale, policy.alerts_per_week)
             score, is_news = evidence / state.threshold, thresholds.is_news(state, time_ms, evidence)
-            state.held = out.score[sample] = max(score, stuck, PEAK_HOLD * state.held)
+            state.held = max(score, stuck, PEAK_HOLD * state.held)
+            state.trace = max(min(TRACE_SHARE * score, MOST_TRACE), TRACE_HOLD * state.trace)
+            out.score[sample] = max(state.held, state.trace)
             if score >= STILL_WRONG:
                 blamed = _cell_that_counts(verdicts, first, last, policy)
                 score = score if blamed >= 0 and (is_news or state.phase == FIRING) else 0.0

@@ -21,7 +21,7 @@ def test_resuming_runs_of_unequal_length_matches_the_lstm_that_was_trained(fft, 
     lstm, runs = WindowLstm(5, 2, 8, 12, fft), [4 * torch.randn(length, 21) for length in (9, 2, 30)]
     h, c = torch.zeros(3, 12), torch.zeros(3, 12)
     with torch.no_grad():
-        whole = [lstm(run[None])[0] for run in runs]
+        whole = [lstm(run[None])[0][0] for run in runs]
         heads = getattr(lstm, way)(torch.stack([run[0] for run in runs]), torch.arange(4), h, c)
         tails = getattr(lstm, way)(torch.cat([run[1:] for run in runs]), torch.tensor([0, 8, 9, 38]), h, c)
     torch.testing.assert_close(heads, torch.stack([run[0] for run in whole]), atol=1e-5, rtol=0)

@@ -22,7 +22,8 @@ def test_a_larger_budget_is_more_sensitive():
 
 def test_incidents_do_not_raise_the_threshold():
     clean = 50 + noise(2 * WEEK)
-    clean[-100] += 12
+    # Downwards, where the incidents set no records to be measured against.
+    clean[-100] -= 12
     troubled, starts = clean.copy(), np.arange(DAY, 12 * DAY, 2 * DAY - 310)
     for start, length, size in zip(starts, [1, 30, 5, 90, 2, 60, 10], [20, 15, 1e4, 40, 12, 300, 25], strict=True):
         troubled[start : start + length] += size
