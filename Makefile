@@ -19,7 +19,7 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: java install
-	$(BIN)/uv pip install --quiet --python $(BIN)/python -c requirements.txt -e ".[bench]"
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c requirements.txt -e ".[bench]"
 	$(BIN)/python -m benchmarks.pipeline $(ARGS)
 
 requirements: $(BIN)/uv
@@ -37,7 +37,7 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 
 .venv/installed: pyproject.toml requirements.txt | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python -c requirements.txt -e ".[dev]"
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c requirements.txt -e ".[dev]"
 	@touch $@
 
 # Numba's cache does not notice a change to a function that another file calls.

@@ -52,7 +52,7 @@ def _branch(state: Any, steps: Any, forecast: np.ndarray, step: int, branch: int
     """The value that a branch expects, and the standard deviation around it."""
     scale, age, leeway = steps.scale[step], steps.age[step], steps.settled[step, LEEWAY]
     expected, present = steps.centre[step] + scale * forecast[step, branch, 0], scale * forecast[step, branch, 1]
-    usual = max(state.spread[branch], scale * steps.inputs[step, FLOOR]) if age > FRESH_STEPS else present
+    usual = max(state.spread[branch], scale * steps.plain[step, FLOOR]) if age > FRESH_STEPS else present
     state.spread[branch] = _follow(usual, present, age)
     # Around a job, the day's profile knows as much as a branch, which is wary of large steps.
     if leeway and abs(value - steps.settled[step, VIEW]) < abs(value - expected):
@@ -65,14 +65,14 @@ def _branch(state: Any, steps: Any, forecast: np.ndarray, step: int, branch: int
 @njit(cache=True, inline="always")
 def _plain_odds(steps: Any, step: int, kind: int, value: float, leeway: float) -> float:
     scale = steps.scale[step]
-    error = value - steps.centre[step] - scale * steps.inputs[step, OFFSETS + kind]
-    return _odds(error / (ERROR_TO_DEVIATION * scale * steps.inputs[step, USUAL_ERRORS + kind] + leeway))
+    error = value - steps.centre[step] - scale * steps.plain[step, OFFSETS + kind]
+    return _odds(error / (ERROR_TO_DEVIATION * scale * steps.plain[step, USUAL_ERRORS + kind] + leeway))
 
 
 @njit(cache=True, inline="always")
 def _shape_odds(state: Any, steps: Any, step: int) -> float:
     age, mismatch = steps.age[step], steps.settled[step, SHAPE]
-    usual = max(state.mismatch, steps.scale[step] * steps.inputs[step, FLOOR]) if age > SHAPE_STEPS else mismatch
+    usual = max(state.mismatch, steps.scale[step] * steps.plain[step, FLOOR]) if age > SHAPE_STEPS else mismatch
     state.mismatch = _follow(usual, mismatch, max(age - SHAPE_STEPS, 1))
     return _odds(4 * min(max(mismatch / usual - 1, 0.0), 10.0))
 

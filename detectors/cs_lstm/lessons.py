@@ -13,7 +13,7 @@ from detectors.errors import TocsinError
 RUN_STEPS = 32
 BATCH_RUNS = 96
 HELD_OUT_SHARE = 0.2
-# About 1.5 GB of examples; a longer history is thinned evenly.
+# About 2 GB of examples; a longer history is thinned evenly.
 MAX_RUNS = 150_000
 TRACKED_AT_ONCE = 65_536
 WAVELET, WAVELET_LEVELS = "db4", 3
@@ -69,7 +69,8 @@ class Runs:
             target = (targets[steps.cell[runs]] - steps.centre[runs]) / steps.scale[runs]
             self._parts.append(
                 {
-                    "steps": steps.inputs[runs],
+                    "plain": steps.plain[runs],
+                    "features": steps.features[runs],
                     "target": target.clip(-1e4, 1e4).astype(np.float32),
                     "reading": reading.reshape(runs.shape) + self._readings,
                     "held_out": steps.cell[runs[:, 0]] >= held_out_from,
@@ -82,8 +83,7 @@ class Runs:
         runs = rng.choice(self._choices[held_out], BATCH_RUNS)
         used, season_of_step = np.unique(self._all["reading"][runs], return_inverse=True)
         return {
-            "steps": self._all["steps"][runs],
-            "target": self._all["target"][runs],
+            **{name: self._all[name][runs] for name in ("plain", "features", "target")},
             "windows": self._all["windows"][used],
             "season_of_step": season_of_step,
         }

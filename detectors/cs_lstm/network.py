@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 
 from detectors.base import History
-from detectors.cs_lstm import plain
 from detectors.cs_lstm import trackers as t
 from detectors.cs_lstm.lessons import Runs
+from detectors.cs_lstm.plain import FORECASTS, SLOW_FORECASTS
 from detectors.cs_lstm.recurrence import State, WindowLstm
 from detectors.cs_lstm.settings import Settings
 from detectors.network import Lessons, Network, Recipe, Tensors
@@ -15,15 +15,6 @@ from detectors.network import Lessons, Network, Recipe, Tensors
 DEGREES_OF_FREEDOM = 5
 # Of the training runs, the share that start where one of the last batch ended. The rest start from zero.
 CARRIED_SHARE = 0.85
-# What the seasonal branch may know of the block that it forecasts: nothing that follows the latest samples.
-SEASONAL_COLUMNS = [
-    *range(t.USUAL_ERRORS, t.USUAL_ERRORS + plain.FORECASTS),
-    *(t.FLOOR, t.WOBBLE, t.REACH, t.DISAGREEMENT, t.MISMATCH, t.YOUTH, t.GAP, t.PHASE),
-]
-
-
-def _squash(values: torch.Tensor) -> torch.Tensor:
-    return torch.log(values.abs() + 1).copysign(values)
 
 
 class Head(torch.nn.Module):
@@ -36,74 +27,69 @@ class Head(torch.nn.Module):
         torch.nn.init.zeros_(self.out.weight)
         torch.nn.init.zeros_(self.out.bias)
 
-    def forward(self, state: torch.Tensor, features: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
-        """Mean and spread per step, in units of the step's scale."""
-        hidden = torch.relu(self.from_state(state) + self.from_inputs(features))
-        # Forecasts along the first axis: reductions over a short last axis are slow.
+    def forward(self, state: torch.Tensor, features: torch.Tensor, plain: torch.Tensor) -> torch.Tensor:
+        """Mean and spread by step, in units of the step's scale.
+
+        `plain` has its columns along the first axis, since reductions over a short last axis are slow.
+        """
+        hidden = self.from_state(state).addmm_(features, self.from_inputs.weight.T).relu_()
         out = torch.addmm(self.out.bias[:, None], self.out.weight, hidden.T)
-        offsets = inputs[:, t.OFFSETS : t.OFFSETS + self.forecasts].T.contiguous()
-        errors = inputs[:, t.USUAL_ERRORS : t.USUAL_ERRORS + self.forecasts].T.contiguous()
+        offsets = plain[t.OFFSETS : t.OFFSETS + self.forecasts]
+        errors = plain[t.USUAL_ERRORS : t.USUAL_ERRORS + self.forecasts]
         # Untrained, this trusts each forecast by its record.
-        weights = torch.softmax(2 * out[2:] - 4 * torch.log(errors), 0)
+        weights = torch.softmax(out[2:].sub(errors.log(), alpha=2) * 2, 0)
         usual_error = (weights * errors).sum(0)
         mean = (weights * offsets).sum(0) + out[0] * usual_error
-        spread = usual_error * torch.exp(out[1].clamp(-4, 6)) + inputs[:, t.FLOOR]
+        spread = usual_error * torch.exp(out[1].clamp(-4, 6)) + plain[t.FLOOR]
         return torch.stack([mean, spread], 1)
 
 
 class CsLstm(Network):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.context = WindowLstm(t.WINDOW, 1, settings.context, settings.context_width, settings.fft)
+        self.context = WindowLstm(t.WINDOW - t.WOBBLE, 1, settings.context, settings.context_width, settings.fft)
         self.seasonal = WindowLstm(0, t.SEASONAL_VIEWS, settings.block, settings.seasonal_width, settings.fft)
-        self.context_head = Head(t.WINDOW + settings.context, settings.context_width, plain.FORECASTS)
-        self.seasonal_head = Head(
-            len(SEASONAL_COLUMNS) + plain.SLOW_FORECASTS, settings.seasonal_width, plain.SLOW_FORECASTS
-        )
+        self.context_head = Head(t.WINDOW - t.WOBBLE + settings.context, settings.context_width, FORECASTS)
+        self.seasonal_head = Head(t.LATEST_OFFSETS, settings.seasonal_width, SLOW_FORECASTS)
         self._carried: State | None = None
 
-    def _blocks(self, windows: torch.Tensor) -> torch.Tensor:
-        """Readings by blocks by the views' values in that block."""
-        return _squash(windows).unflatten(2, (-1, self.settings.block)).transpose(1, 2).flatten(2)
-
     def _forecast(
-        self, inputs: torch.Tensor, features: torch.Tensor, context: torch.Tensor, season: torch.Tensor
+        self, plain: torch.Tensor, features: torch.Tensor, context: torch.Tensor, season: torch.Tensor
     ) -> torch.Tensor:
         """Steps by branch (contextual, seasonal) by mean and spread."""
-        offsets = inputs[:, t.OFFSETS : t.OFFSETS + plain.SLOW_FORECASTS]
-        slow_features = torch.cat([features[:, SEASONAL_COLUMNS], _squash(offsets - offsets[:, plain.MEDIUM, None])], 1)
-        return torch.stack(
-            [self.context_head(context, features, inputs), self.seasonal_head(season, slow_features, inputs)], 1
-        )
+        plain = plain.T.contiguous()
+        branches = [
+            self.context_head(context, features[:, t.WOBBLE :], plain),
+            self.seasonal_head(season, features[:, : t.LATEST_OFFSETS], plain),
+        ]
+        return torch.stack(branches, 1)
 
     def infer(self, inputs: Tensors) -> Tensors:
-        blocks = self._blocks(inputs["windows"])
-        readings, length = blocks.shape[:2]
-        read = blocks.new_zeros(readings, self.settings.seasonal_width)
-        if readings:
-            first = torch.arange(readings + 1) * length
-            self.seasonal.resume(blocks.flatten(0, 1), first, read, torch.zeros_like(read))
+        readings, length = inputs["windows"].shape[:2]
         # `season_of_step` counts the runs' earlier readings first, then those of this batch.
-        seasons = torch.cat([inputs["season"], read])
-        h, c, features = inputs["h"].clone(), inputs["c"].clone(), _squash(inputs["steps"])
-        context = self.context.resume(features, inputs["first"].cpu(), h, c)
-        forecast = self._forecast(inputs["steps"], features, context, seasons[inputs["season_of_step"]])
-        last_season = seasons[inputs["season_of_step"][inputs["first"][1:] - 1]]
-        return {"forecast": forecast, "h": h, "c": c, "season": last_season}
+        seasons = torch.cat([inputs["season"], inputs["season"].new_zeros(readings, self.settings.seasonal_width)])
+        if readings:
+            read, first = seasons[-readings:], torch.arange(readings + 1) * length
+            self.seasonal.resume(inputs["windows"].flatten(2).flatten(0, 1), first, read, torch.zeros_like(read))
+        h, c, features = inputs["h"].clone(), inputs["c"].clone(), inputs["features"]
+        context = self.context.resume(features[:, t.WOBBLE :], inputs["first"].cpu(), h, c)
+        season = seasons.index_select(0, inputs["season_of_step"])
+        forecast = self._forecast(inputs["plain"], features, context, season)
+        return {"forecast": forecast, "h": h, "c": c, "season": season.index_select(0, inputs["first"][1:] - 1)}
 
     def lessons(self, histories: Sequence[History], disturbed: Sequence[History]) -> Lessons:
         return Runs(histories, disturbed, self.settings)
 
     def loss(self, batch: Tensors, progress: float) -> torch.Tensor:
-        features = _squash(batch["steps"])
-        context, state = self.context(features, self._carried if self.training else None)
+        features = batch["features"]
+        context, state = self.context(features[..., t.WOBBLE :], self._carried if self.training else None)
         context = context.flatten(0, 1)
         if self.training:
             # A channel's state is carried for ever, so the network must learn to come back from any that it can reach.
             kept = (torch.rand(len(features), 1, device=features.device) < CARRIED_SHARE).float()
             self._carried = state[0].detach() * kept, state[1].detach() * kept
-        season = self.seasonal(self._blocks(batch["windows"]))[0][:, -1][batch["season_of_step"].flatten()]
-        mean, spread = self._forecast(batch["steps"].flatten(0, 1), features.flatten(0, 1), context, season).unbind(2)
+        season = self.seasonal(batch["windows"].flatten(2))[0][:, -1][batch["season_of_step"].flatten()]
+        mean, spread = self._forecast(batch["plain"].flatten(0, 1), features.flatten(0, 1), context, season).unbind(2)
         z = (batch["target"].reshape(-1, 1) - mean) / spread
         # Student's t: an incident left in the history pulls little.
         return (torch.log(spread) + (DEGREES_OF_FREEDOM + 1) / 2 * torch.log1p(z * z / DEGREES_OF_FREEDOM)).mean()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from detectors.compiled import lean
 from detectors.cs_lstm import cycles, noise_floor, seasons
 
 # The plain forecasts. The first SLOW_FORECASTS do not follow the latest samples, and serve the seasonal branch.
@@ -17,6 +18,8 @@ FORECASTS, SLOW_FORECASTS = 10, 5
 SEED_SAMPLES = 16
 LARGEST = 1e30  # values are clipped here, which keeps every difference within float32
 CLIP_ERRORS = 5.0
+# Or a wild incident would take hundreds of samples to be forgotten.
+MOST_LATELY_ERRORS = 300.0
 # Young averages move by this over their count. At 1 they would be plain means, and slow to forget a poor start.
 EARLY_GAIN = 2.0
 
@@ -69,7 +72,7 @@ def scale_of(state: Any, floor: float) -> float:
     return max(min(errors[FAST], errors[LAST], errors[CYCLE], errors[TODAY_FAST]), floor)
 
 
-@njit(cache=True)
+@lean
 def forecast(state: Any, minute: int, forecasts: np.ndarray) -> tuple[float, float]:
     """Fill in the plain forecasts, NaN where there is none yet. Return the best match's, and the matches'
     disagreement."""
@@ -101,7 +104,8 @@ def learn(state: Any, forecasts: np.ndarray, value: float, minute: int, floor: f
         usual = max(errors[kind], floor)
         errors[kind] += (min(miss, CLIP_ERRORS * usual) - errors[kind]) * gain
         lately = state.lately_error[kind]
-        state.lately_error[kind] += (min(miss, CLIP_ERRORS * max(usual, lately)) - lately) * 0.06
+        limit = min(CLIP_ERRORS * max(usual, lately), MOST_LATELY_ERRORS * usual)
+        state.lately_error[kind] += (min(miss, limit) - lately) * 0.06
 
     slow_error = max(errors[SLOW], floor)
     kept = state.slow + clip(value - state.slow, max(30 * slow_error, 5 * state.reach))

@@ -21,7 +21,13 @@ def _tanh(x: np.float32) -> np.float32:
 
 @njit(cache=True, fastmath=True, error_model="numpy", nogil=True)
 def _recur(
-    gates: np.ndarray, feedback: np.ndarray, first: np.ndarray, h: np.ndarray, c: np.ndarray, out: np.ndarray
+    gates: np.ndarray,
+    bias: np.ndarray,
+    feedback: np.ndarray,
+    first: np.ndarray,
+    h: np.ndarray,
+    c: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     width, half = h.shape[1], np.float32(0.5)
     total = np.empty(4 * width, np.float32)
@@ -29,7 +35,7 @@ def _recur(
         hidden, cell = h[run], c[run]
         for step in range(first[run], first[run + 1]):
             for gate in range(4 * width):
-                total[gate] = gates[step, gate]
+                total[gate] = gates[step, gate] + bias[gate]
             for unit in range(0, width, 4):
                 p, q, r, s = hidden[unit], hidden[unit + 1], hidden[unit + 2], hidden[unit + 3]
                 wp, wq, wr, ws = feedback[unit], feedback[unit + 1], feedback[unit + 2], feedback[unit + 3]
@@ -56,7 +62,7 @@ class WindowLstm(torch.nn.Module):
         self.expand: torch.Tensor
         self.register_buffer("expand", torch.block_diag(torch.eye(others), *[window] * views), persistent=False)
         self.lstm = torch.nn.LSTM(self.expand.shape[1], width, batch_first=True)
-        self._folded: tuple[torch.Tensor, torch.Tensor, np.ndarray] | None = None
+        self._folded: tuple[torch.Tensor, np.ndarray, np.ndarray] | None = None
 
     def forward(self, inputs: torch.Tensor, state: State | None = None) -> tuple[torch.Tensor, State]:
         """Runs of one length, from zero state unless one is given."""
@@ -70,7 +76,7 @@ class WindowLstm(torch.nn.Module):
         # On a CPU, torch's LSTM costs several times more than this, on the one or two steps per run of a live batch.
         weights, bias, feedback = self._fold()
         out = torch.empty(len(inputs), h.shape[1])
-        _recur(torch.addmm(bias, inputs, weights).numpy(), feedback, first.numpy(), h.numpy(), c.numpy(), out.numpy())
+        _recur((inputs @ weights).numpy(), bias, feedback, first.numpy(), h.numpy(), c.numpy(), out.numpy())
         return out
 
     def resume_packed(
@@ -80,11 +86,11 @@ class WindowLstm(torch.nn.Module):
         out, (h[None], c[None]) = self.lstm(runs, (h[None], c[None]))
         return torch.cat(unpack_sequence(out))
 
-    def _fold(self) -> tuple[torch.Tensor, torch.Tensor, np.ndarray]:
+    def _fold(self) -> tuple[torch.Tensor, np.ndarray, np.ndarray]:
         """The transform is linear, so it goes into the input weights; and a sigmoid is a tanh of half the argument."""
         if self._folded is None:
             inward, feedback, *biases = (weights.detach() for weights in self.lstm.parameters())
             halve = torch.tensor([0.5, 0.5, 1.0, 0.5]).repeat_interleave(self.lstm.hidden_size)
             bias = (biases[0] + biases[1]) * halve
-            self._folded = self.expand @ inward.T * halve, bias, (feedback.T * halve).contiguous().numpy()
+            self._folded = self.expand @ inward.T * halve, bias.numpy(), (feedback.T * halve).contiguous().numpy()
         return self._folded

@@ -74,7 +74,8 @@ class CsLstmScorer(Scorer):
         outputs = self.infer(
             model,
             {
-                "steps": steps.inputs,
+                "plain": steps.plain,
+                "features": steps.features,
                 "first": np.append(np.flatnonzero(starts_run), len(starts_run)),
                 "windows": steps.windows,
                 "season_of_step": np.where(steps.reading < 0, run_of_step, steps.reading + len(channels)),

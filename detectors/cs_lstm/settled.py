@@ -6,6 +6,7 @@ import numpy as np
 from numba import njit
 
 from detectors.base import NEW_NORMAL_SAMPLES
+from detectors.compiled import lean
 from detectors.cs_lstm import seasons
 from detectors.cs_lstm.plain import (
     CYCLE,
@@ -24,7 +25,7 @@ VIEW, VIEW_SPREAD, SHAPE, LEEWAY, PACE = range(5)
 COLUMNS = 5
 
 
-@njit(cache=True)
+@lean
 def _nearest(state: Any, forecasts: np.ndarray, value: float, wobble: float) -> float:
     """The slow forecast nearest to the value, among those that have earned a say: it is normal if any of them expects
     it."""
@@ -49,7 +50,7 @@ def _leeway(state: Any, minute: int, scale: float) -> tuple[float, float]:
         return 0.0, 0.0
     step = seasons.nearby_step(state, minute, 3)
     state.job_step = max(seasons.nearby_step(state, minute, 10), 0.98 * state.job_step)
-    return size, max(0.5 * (step - 5 * scale), 0.1 * min(size, state.job_step - 5 * scale), 0.0)
+    return size, max(0.5 * (step - 5 * scale), 0.1 * min(size, state.job_step - 5 * scale), 0.05 * scale)
 
 
 @njit(cache=True, inline="always")
@@ -63,7 +64,7 @@ def _count_astray(state: Any, miss: float, spread: float, pace: float) -> None:
     )
 
 
-@njit(cache=True)
+@lean
 def judge(state: Any, forecasts: np.ndarray, value: float, minute: int, floor: float, out: np.ndarray) -> float:
     """Write the view of one value, and learn from it. Return the share of a full step that slow averages should
     take."""

@@ -9,24 +9,35 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
+from detectors.compiled import lean
 from detectors.cs_lstm import breaks, cycles, noise_floor, plain, seasons, settled
 from detectors.cs_lstm.plain import (
     FAST,
     FORECASTS,
     LARGEST,
+    MEDIUM,
     SEED_SAMPLES,
+    SLOW_FORECASTS,
     clip,
     scale_of,
 )
 from detectors.cs_lstm.settings import Settings
 
-# Columns of a step's inputs, all in units of the step's scale. The contextual window follows them.
-OFFSETS = 0  # per forecast: its distance from the centre
-USUAL_ERRORS = OFFSETS + FORECASTS
-LATELY_ERRORS = USUAL_ERRORS + FORECASTS
-FLOOR, WOBBLE, REACH, DISAGREEMENT, MISMATCH, YOUTH, GAP, PHASE = range(3 * FORECASTS, 3 * FORECASTS + 8)
-WINDOW = PHASE + 1
+# Columns of the plain forecasts of a step, in units of its scale: per forecast its distance from the centre, per
+# forecast its usual error, and the noise floor.
+OFFSETS, USUAL_ERRORS, FLOOR = 0, FORECASTS, 2 * FORECASTS
+# Columns of its features. The seasonal branch reads those before LATEST_OFFSETS, which do not follow the latest
+# samples. The contextual branch reads them from WOBBLE on, and its window comes last.
+SLOW_OFFSETS = 0  # from the medium level
+WOBBLE, REACH, DISAGREEMENT, MISMATCH, YOUTH, GAP, PHASE, LEAST_ERROR, ERRORS = range(
+    SLOW_FORECASTS, SLOW_FORECASTS + 9
+)
+LATEST_OFFSETS = ERRORS + FORECASTS
+LATELY_ERRORS = LATEST_OFFSETS + FORECASTS
+WINDOW = LATELY_ERRORS + FORECASTS
 
+LIMIT = 1e4  # of every input; also the error of a forecast that has not begun
+ONE_BITS = np.float32(1).view(np.int32)
 SEASONAL_VIEWS = 3  # the values, those one cycle earlier, and the day's profile
 
 
@@ -34,44 +45,59 @@ class Steps(NamedTuple):
     """The usable cells of a batch, channel by channel and in time order, as the network and the scorer need them."""
 
     cell: np.ndarray  # int64 per step: its index in the batch
-    inputs: np.ndarray  # float32, steps by columns
+    plain: np.ndarray  # float32, steps by columns, like `features`
+    features: np.ndarray
     centre: np.ndarray  # float64 per step, in the channel's own units, like `scale`
     scale: np.ndarray
     # float64, steps by what `settled.judge` writes
     settled: np.ndarray
     age: np.ndarray  # int64 per step: samples since the channel began, or changed beyond recognition
     reading: np.ndarray  # int64 per step: the row of `windows` that serves it; -1 for one from before this batch
-    windows: np.ndarray  # float32, readings by views by samples
+    windows: np.ndarray  # float32, readings by blocks by views by samples
 
 
-@njit(cache=True)
-def _read_window(state: Any, time_ms: int, centre: float, scale: float, window: np.ndarray) -> None:
-    length = window.shape[1]
-    for position in range(length):
-        back = length - position
-        today = seasons.usual_today(state, seasons.minute_of(state, time_ms - back * state.interval_ms))
-        window[0, position] = clip((cycles.ago(state, back) - centre) / scale, 1e4)
-        window[1, position] = clip((cycles.ago(state, back + state.lag[0]) - centre) / scale, 1e4)
-        # These minutes have been brought up to today's level already.
-        window[2, position] = 0.0 if np.isnan(today) else clip((today - state.growth - centre) / scale, 1e4)
+@lean
+def _read_window(state: Any, time_ms: int, scale: float, window: np.ndarray) -> None:
+    back, shrink = window.shape[0] * window.shape[2], 1 / scale
+    for block in range(window.shape[0]):
+        for position in range(window.shape[2]):
+            today = seasons.usual_today(state, seasons.minute_of(state, time_ms - back * state.interval_ms))
+            # These minutes have been brought up to today's level already.
+            today = state.fast if np.isnan(today) else today - state.growth
+            window[block, 0, position] = (cycles.ago(state, back) - state.fast) * shrink
+            window[block, 1, position] = (cycles.ago(state, back + state.lag[0]) - state.fast) * shrink
+            window[block, 2, position] = (today - state.fast) * shrink
+            back -= 1
 
 
-@njit(cache=True)
-def _write_inputs(state: Any, forecasts: np.ndarray, floor: float, scale: float, inputs: np.ndarray) -> None:
+@lean
+def _write_inputs(
+    state: Any, forecasts: np.ndarray, floor: float, scale: float, inputs: np.ndarray, features: np.ndarray
+) -> None:
     shrink = 1 / scale
     for kind in range(FORECASTS):
         known = not np.isnan(forecasts[kind])
-        inputs[OFFSETS + kind] = clip((forecasts[kind] - state.fast) * shrink, 1e4) if known else 0.0
-        inputs[USUAL_ERRORS + kind] = min(max(state.usual_error[kind], floor) * shrink, 1e4) if known else 1e4
-        inputs[LATELY_ERRORS + kind] = min(max(state.lately_error[kind], floor) * shrink, 1e4) if known else 1e4
-    inputs[FLOOR] = floor * shrink
-    inputs[REACH] = min(state.reach * shrink, 1e4)
-    inputs[MISMATCH] = min(state.mismatch * shrink, 1e4)
-    inputs[YOUTH] = 100 / state.tried[FAST]
-    for position in range(len(inputs) - WINDOW):
-        inputs[WINDOW + position] = clip(
-            (cycles.ago(state, len(inputs) - WINDOW - position) - state.fast) * shrink, 1e4
-        )
+        offset = clip((forecasts[kind] - state.fast) * shrink, LIMIT) if known else 0.0
+        error = min(max(state.usual_error[kind], floor) * shrink, LIMIT) if known else LIMIT
+        inputs[OFFSETS + kind], inputs[USUAL_ERRORS + kind] = offset, error
+        features[LATEST_OFFSETS + kind], features[ERRORS + kind] = offset, error
+        features[LATELY_ERRORS + kind] = max(state.lately_error[kind], floor) * shrink if known else LIMIT
+    for kind in range(SLOW_FORECASTS):
+        features[SLOW_OFFSETS + kind] = inputs[OFFSETS + kind] - inputs[OFFSETS + MEDIUM]
+    inputs[FLOOR] = features[LEAST_ERROR] = floor * shrink
+    features[REACH], features[MISMATCH] = state.reach * shrink, state.mismatch * shrink
+    features[YOUTH] = 100 / state.tried[FAST]
+    for column in range(WINDOW, len(features)):
+        features[column] = (cycles.ago(state, len(features) - column) - state.fast) * shrink
+
+
+@njit(cache=True, nogil=True)
+def _squash(values: np.ndarray) -> None:
+    """In place, about the signed logarithm of one more than the size, which is what a float's bits read as a number."""
+    for index in range(len(values)):
+        value = values[index]
+        bits = np.float32(min(abs(value), np.float32(LIMIT)) + np.float32(1)).view(np.int32)
+        values[index] = np.copysign(np.float32(bits - ONE_BITS) * np.float32(np.log(2) / 2**23), value)
 
 
 @njit(cache=True, nogil=True)
@@ -105,12 +131,11 @@ def _track(
 
             if state.steps - state.block_step >= block:
                 state.block_step, reading, readings = state.steps, readings, readings + 1
-                _read_window(state, now_ms, state.fast, scale, out.windows[reading])
-            inputs = out.inputs[steps]
-            _write_inputs(state, forecasts, floor, scale, inputs)
-            inputs[WOBBLE] = 0.0 if np.isnan(wobble) else min(wobble / scale, 1e4)
-            inputs[DISAGREEMENT] = min(disagreement / scale, 1e4)
-            inputs[GAP], inputs[PHASE] = min(missed, 1000), 8 * (state.steps - state.block_step) / block
+                _read_window(state, now_ms, scale, out.windows[reading])
+            features = out.features[steps]
+            _write_inputs(state, forecasts, floor, scale, out.plain[steps], features)
+            features[WOBBLE], features[DISAGREEMENT] = 0.0 if np.isnan(wobble) else wobble / scale, disagreement / scale
+            features[GAP], features[PHASE] = min(missed, 1000), 8 * (state.steps - state.block_step) / block
             out.cell[steps], out.reading[steps] = cell, reading
             out.centre[steps], out.scale[steps] = state.origin + state.fast, scale
             out.age[steps] = state.tried[FAST]
@@ -138,14 +163,17 @@ def track(
     count = len(order)
     out = Steps(
         cell=np.empty(count, np.int64),
-        inputs=np.empty((count, WINDOW + settings.context), np.float32),
+        plain=np.empty((count, FLOOR + 1), np.float32),
+        features=np.empty((count, WINDOW + settings.context), np.float32),
         centre=np.empty(count),
         scale=np.empty(count),
         settled=np.empty((count, settled.COLUMNS)),
         age=np.empty(count, np.int64),
         reading=np.empty(count, np.int64),
         # Any step may start a block, after a gap; pages that are not written cost nothing.
-        windows=np.empty((count, SEASONAL_VIEWS, settings.window), np.float32),
+        windows=np.empty((count, settings.window // settings.block, SEASONAL_VIEWS, settings.block), np.float32),
     )
     steps, readings = _track(states, order, slot, time_ms, values, settings.block, out)
+    _squash(out.features[:steps].ravel())
+    _squash(out.windows[:readings].ravel())
     return Steps._make([*(column[:steps] for column in out[:-1]), out.windows[:readings]])
