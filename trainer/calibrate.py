@@ -1,5 +1,6 @@
 """Measuring the tail of a model's evidence, from which every series' threshold starts."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -74,7 +75,9 @@ def calibrate(model: Model, histories: Sequence[History], *, lean_on_shipped: bo
     level, scale, count = _tail(model, histories)
     if lean_on_shipped:
         shipped, weight = shipped_model(model.manifest.detector).manifest.calibration, count / (count + PRIOR_PEAKS)
-        level = max(weight * level + (1 - weight) * shipped.level, shipped.level / 2)
+        # The shipped level is that of one channel, and the engine adds nothing to a model of one series.
+        prior = shipped.level + shipped.scale * math.log(max(len(model.manifest.channels), 1))
+        level = max(weight * level + (1 - weight) * prior, shipped.level / 2)
         scale = max(weight * scale + (1 - weight) * shipped.scale, shipped.scale / 2)
     return model.with_manifest(calibration=Calibration(round(level, 4), round(scale, 4), scoring_settings(model)))
 

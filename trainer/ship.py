@@ -12,7 +12,7 @@ from trainer.fit import fit
 from trainer.sources import generated
 
 # Series, their mean length, and training steps.
-PLANS = {"cs-lstm": (700, 14_000, 8000), "curriculum": (600, 2000, 12_000)}
+PLANS = {"cs-lstm": (1200, 5000, 8000), "curriculum": (600, 2000, 12_000)}
 
 
 def ship(

@@ -34,7 +34,7 @@ FAR_OUT = 1.5
 # However far out, peaks are bursts that belong to the series once there are this many more than so many a
 # day, or than this share of the stretches.
 SPARE_INCIDENTS, INCIDENTS_PER_DAY, BURST_SHARE = 1.5, 2.5, 0.04
-LONGEST_EXCURSION = 6  # stretches
+LONGEST_EXCURSION = 45  # stretches
 # Peaks fade over this long, or over this many stretches if those take longer.
 FADE_MS, FADE_STRETCHES = WEEK_MS, 300
 BURST_MARGIN, PRECEDENT_MARGIN, PRECEDENTS = 1.15, 1.1, 3
@@ -43,6 +43,7 @@ FIELDS = [
     ("threshold", "f8"),
     ("level", "f8"),
     ("fitted", "f8"),
+    ("high", "f8"),  # a stretch that peaks above this is part of an excursion
     ("excursion_peak", "f8"),
     ("excursion_length", "i8"),
     ("stretch_peak", "f8"),
@@ -103,12 +104,13 @@ def refit(state: Any, prior_level: float, prior_scale: float, alerts_per_week: f
     # they would come from the bulk of its peaks rather than their tail, so it is held to the rate of a faster one.
     rate = alerts_per_week * min(state.stretch_ms or STRETCH * 60_000.0, STRETCH * SLOWEST_INTERVAL_MS) / WEEK_MS
     # A scale known from few peaks may be too small, which makes the tail wider than exponential.
-    known = count + 20
+    known = count + 35
     state.fitted = level + MARGIN * scale * known * (max(share / rate, 2.0) ** (1 / known) - 1)
     # A series that has been perfectly still has shown nothing of its tail.
-    state.fitted = max(state.fitted, 0.9 * (prior_level + prior_scale * np.log(max(TAIL_SHARE / rate, 1.0))))
+    state.fitted = max(state.fitted, 0.95 * (prior_level + prior_scale * np.log(max(TAIL_SHARE / rate, 1.0))))
     most_incidents = (rate + min(INCIDENTS_PER_DAY * state.stretch_ms / DAY_MS, BURST_SHARE)) * total + SPARE_INCIDENTS
     state.threshold = max(state.fitted, BURST_MARGIN * _exceeded_by(peaks, most_incidents))
+    state.high = max(level, prior_level, 0.4 * state.threshold)
 
 
 @njit(cache=True, inline="always")
@@ -152,7 +154,7 @@ def _end_stretch(state: Any, time_ms: int) -> None:
     state.stretch_ms = pace_ms + 0.2 * (min(lasted_ms, 3 * pace_ms) - pace_ms)
     state.peaks[:] *= np.float32(1 - min(state.stretch_ms / FADE_MS, 1 / FADE_STRETCHES))
     # A run of high stretches is one excursion. It is counted when it ends, or it would raise its own threshold.
-    high = state.stretch_peak > max(state.level, 0.4 * state.threshold)
+    high = state.stretch_peak > state.high
     if state.excursion_length and (not high or state.excursion_length >= LONGEST_EXCURSION):
         state.peaks[_bin(state.excursion_peak)] += 1
         state.excursion_length, state.excursion_peak = 0, 0.0

@@ -18,7 +18,7 @@ PEAK_HOLD = 0.94
 TRACE_SHARE, TRACE_HOLD, MOST_TRACE = 0.4, 0.99, 0.8
 # An alert stays open while the score is above this; the margin below 1 prevents flapping.
 STILL_WRONG = 0.65
-CALM_SAMPLES, CALM_MS = 20, 60_000
+CALM_SAMPLES, CALM_MS = 25, 60_000
 # A noisy channel is stuck once it has repeated a value this often, and three times as often as ever before.
 STUCK_SAMPLES = 15
 
