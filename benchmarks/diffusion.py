@@ -192,6 +192,15 @@ def ablations(files: list[Path], detector: str = "curriculum", steps: int = 800,
 
 
 @app.command()
+def correction(files: list[Path], models: Models, detector: str = "curriculum", test_rows: TestRows = None) -> None:
+    """Trained models beside their first guesses alone, which is what a network imputes before it has learned."""
+    cases, untaught = cases_of(files, test_rows), settings_of(detector, ABLATIONS["curriculum"]["first guesses alone"])
+    trained = np.mean([case.measure(case.model(detector, models))[0] for case in cases])
+    alone = np.mean([case.measure(fit([case.train], detector, untaught, start=None))[0] for case in cases])
+    print(f"VUS-PR {trained:.3f} with the network's correction, {alone:.3f} without")
+
+
+@app.command()
 def culprits(files: list[Path], truth: Path, models: Models, detector: str = "curriculum") -> None:
     """How often an incident's first alert blames a true culprit first.
 

@@ -24,7 +24,7 @@ JUMP_WEIGHT, UNREST_WEIGHT = 0.2, 1.6
 # be absorbed, so it is capped below what keeps an alert open.
 DISTANCE_WEIGHT, FARTHEST = 0.5, 6.0
 OFFSET_WEIGHT = 0.4
-NEWS_WEIGHT, LASTING_NEWS_WEIGHT = 0.3, 10.0
+NEWS_WEIGHT, LASTING_NEWS_WEIGHT = 0.3, 15.0
 LASTING_GAIN, SLOW_GAIN = 0.05, 0.015
 
 ERRORS = np.dtype(
@@ -84,8 +84,8 @@ def _lasting(own: np.void, value: float, jump: float, error: float) -> float:
 
 
 @lean
-def _news(own: np.void, deviation: float, miss: float) -> float:
-    novelty = novelty_of(own, deviation, miss)
+def _news(own: np.void, deviation: float) -> float:
+    novelty = novelty_of(own, deviation)
     own["news"] += SLOW_GAIN * (novelty - own["news"])
     return NEWS_WEIGHT * novelty + LASTING_NEWS_WEIGHT * own["news"]
 
@@ -124,7 +124,7 @@ def weigh(
             window, slot, own = cell["window"], cell["slot"], errors[cell["channel"]]
             values = due.cells_seen[window, 0, :, slot]
             value, worst, error, surprise, plain = values[position], -1.0, 0.0, 0.0, 0.0
-            jump, news = 0.0, 0.0
+            jump, news = 0.0, _news(own, value - due.cells_seen[window, 1, position, slot])
             for family in range(families):
                 guess = imputed[window, family, position, slot]
                 width = _width(own, family, value - guess, units[window, family, position, slot])
@@ -137,7 +137,7 @@ def weigh(
                 surprise = _surprise(error)
                 plain += abs(miss) if scoring.score == ABSOLUTE else miss * miss
                 if family == TIME_FAMILY:
-                    jump, news = surprise, _news(own, value - due.cells_seen[window, 1, position, slot], miss)
+                    jump = surprise
                 # Show the expectation that the value breaks most.
                 if abs(error) > worst:
                     worst = abs(error)

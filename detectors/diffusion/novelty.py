@@ -1,4 +1,4 @@
-"""How far a channel is from anything it has done before: in its level, in its errors, or in how lively it is.
+"""How far a channel is from anything it has done before: in its level, in its steps, or in how lively it is.
 
 An error in units of the usual error cannot tell a burst that comes every hour from the first of its kind, and is
 smallest when a lively channel goes still. The range that each quantity has kept to tells both.
@@ -10,23 +10,24 @@ from detectors.compiled import lean
 from detectors.diffusion.norms import MEMORY
 
 # A range closes this share of its distance to a value outside it. Slowly, or an incident would soon be no news.
-LEVEL_GAIN, ERROR_GAIN = 0.02, 0.002
+LEVEL_GAIN, STEP_GAIN = 0.02, 0.002
 # A young range grows faster, though never enough to take in one glitch.
 YOUNG_SAMPLES, MOST_GAIN = 8, 0.1
 TRUSTED_SAMPLES = 400
-LIVELINESS_GAIN = 0.03
+RECENT_GAIN, LIVELINESS_GAIN = 0.4, 0.03
 # This share of a range's width, outside it, is as surprising as an error of three usual errors.
 NOTABLE_SHARE = 0.2
 # Added to the widths, or any change of a flat channel would be boundless news.
-WIDTH_FLOOR, ERROR_FLOOR = 0.2, 0.4
+WIDTH_FLOOR, STEP_FLOOR = 0.2, 0.4
 # The cap on each kind bounds how long an incident's evidence takes to fade.
-MOST = 4.0
+MOST = 6.0
 LEVEL_WEIGHT, LIVELINESS_WEIGHT = 0.5, 0.1
 
 NOVELTY_FIELDS = [
-    ("liveliness", "f8"),  # the mean error of late
+    ("recent", "f8"),  # the mean of the last few deviations, from which a step is measured
+    ("liveliness", "f8"),  # the mean step of late
     ("level_range", "f8", 2),
-    ("error_range", "f8", 2),
+    ("step_range", "f8", 2),
     ("liveliness_range", "f8", 2),
 ]
 
@@ -48,18 +49,21 @@ def _beyond(bounds: np.ndarray, value: float, gain: float, floor: float) -> floa
 
 
 @lean
-def novelty_of(ranges: np.void, deviation: float, miss: float) -> float:
-    """`deviation` is from the daily profile, and `miss` from the imputation over time. Both are squashed."""
+def novelty_of(ranges: np.void, deviation: float) -> float:
+    """`deviation` is from the daily profile, in squashed units."""
     count = ranges["count"] + 1
+    # Not the network's error: trained on a short history, it is too exact there, and at a loss on any new level.
+    step = abs(deviation - ranges["recent"])
+    ranges["recent"] += RECENT_GAIN * (deviation - ranges["recent"])
     young = min(YOUNG_SAMPLES / count, MOST_GAIN)
-    ranges["liveliness"] += max(LIVELINESS_GAIN, 1 / count) * (abs(miss) - ranges["liveliness"])
-    # Roots, so that half the usual error is about as far from it as twice.
-    error, liveliness, gain = np.sqrt(abs(miss)), np.sqrt(ranges["liveliness"]), max(ERROR_GAIN, young)
-    ranges["error_range"][0] = 0  # one small error is never news
+    ranges["liveliness"] += max(LIVELINESS_GAIN, 1 / count) * (step - ranges["liveliness"])
+    # Roots, so that half the usual step is about as far from it as twice.
+    size, liveliness, gain = np.sqrt(step), np.sqrt(ranges["liveliness"]), max(STEP_GAIN, young)
+    ranges["step_range"][0] = 0  # one small step is never news
     if count < 1 / LIVELINESS_GAIN:
         ranges["liveliness_range"][0] = ranges["liveliness_range"][1] = liveliness
     novelty = (
-        _beyond(ranges["error_range"], error, gain, ERROR_FLOOR)
+        _beyond(ranges["step_range"], size, gain, STEP_FLOOR)
         + LEVEL_WEIGHT * _beyond(ranges["level_range"], deviation, max(LEVEL_GAIN, young), WIDTH_FLOOR)
         + LIVELINESS_WEIGHT * _beyond(ranges["liveliness_range"], liveliness, gain, WIDTH_FLOOR)
     )

@@ -3,13 +3,20 @@
 import numpy as np
 import pytest
 
-from detectors.registry import shipped_model
+from detectors.registry import settings_of, shipped_model
 from tests.detectors.diffusion.test_scorer import evidence_of
 from tests.support.scoring import noise, score, series
+from trainer.fit import fit
 
 SHIPPED = shipped_model("curriculum")
 WITHOUT_NOVELTY = SHIPPED.with_manifest(settings=SHIPPED.manifest.settings | {"novelty": 0})
 ROWS, START = 2400, 2000
+
+
+def news_in(values, model=SHIPPED):
+    """The novelty term alone."""
+    plain = model.with_manifest(settings=model.manifest.settings | {"novelty": 0})
+    return evidence_of(series(values), (model, ROWS)) - evidence_of(series(values), (plain, ROWS))
 
 
 def commanded(**channels):
@@ -61,8 +68,7 @@ def beyond_its_range():
 
 @pytest.mark.parametrize("values", [lively_then_still, smooth_then_rough, beyond_its_range])
 def test_what_a_channel_has_never_done_stands_out(values):
-    history = series(values())
-    news = evidence_of(history, (SHIPPED, ROWS)) - evidence_of(history, (WITHOUT_NOVELTY, ROWS))
+    news = news_in(values())
     assert news[START + 50 :].max() > max(0.5, 3 * news[1000 : START - 10].max())
 
 
@@ -71,8 +77,8 @@ def test_a_burst_that_keeps_coming_is_less_news_than_its_first():
     for row in range(START % 50, ROWS, 50):
         often[row : row + 3] += 12
     once[START : START + 3] += 12
-    routine, first = (evidence_of(series(values), (SHIPPED, ROWS))[START : START + 3].max() for values in (often, once))
-    assert first > 2 * routine
+    routine, first = (news_in(values)[START : START + 3].max() for values in (often, once))
+    assert first > 3 * routine
 
 
 def test_peers_that_go_wrong_together_still_count():
@@ -81,3 +87,11 @@ def test_peers_that_go_wrong_together_still_count():
     history = series({f"c{channel}": load + 0.05 * noise(ROWS, channel + 1) for channel in range(4)})
     evidence = evidence_of(history, (WITHOUT_NOVELTY, ROWS))
     assert evidence[START + 40 : START + 80].min() > evidence[500 : START - 10].mean() * 2
+
+
+def test_a_calm_new_level_stops_being_news_under_a_model_that_knows_only_the_old_one():
+    values = noise(ROWS)
+    values[1200:] += 30
+    model = fit([series(values[:1000])], "curriculum", settings_of("curriculum", {}), start=SHIPPED, steps=100)
+    news = news_in(values, model)
+    assert news[1750:1850].max() < 0.05 * news[1200:].max()
