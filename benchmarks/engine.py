@@ -20,7 +20,7 @@ from benchmarks.peer import random_cut_forest
 from benchmarks.rig import INTERVAL_S, START_S, run_tocsin, values_at
 from detectors.network import Runner
 from stream.engine.engine import Engine
-from stream.memory import collect_rarely, keep_freed_memory
+from stream.memory import collect_rarely, keep_freed_memory, release_freed_memory
 from stream.records import Block, Progress, Tick
 from stream.samples import Samples, series_key
 from stream.settings import Settings
@@ -101,14 +101,17 @@ def replay():
 
 def memory():
     """A series' state has a fixed size. Hourly samples after the first 300 write to all of its day and week."""
-    fed, sizes = Fed(), []
-    for series in (range(SERIES), range(SERIES, 3 * SERIES)):
-        fed.advance(series, WARM_UP_STEPS, 1)
-        fed.advance(series, WEEK_STEPS // 60, 1, stride=60)
-        sizes.append((fed.engine.series_count, psutil.Process().memory_info().rss))
-    count, grown = np.diff(sizes, axis=0)[0]
-    state = sum(array.nbytes for array in fed.engine.snapshot().values()) / fed.engine.series_count
-    print(f"\n{count:,} more series: the process grew by {grown / count:,.0f} bytes each; {state:,.0f} are state")
+    engines, sizes = [], []
+    for count in (100, SERIES):  # the first pays for what is loaded once
+        fed = Fed()
+        fed.advance(range(count), WARM_UP_STEPS, 1)
+        fed.advance(range(count), WEEK_STEPS // 60, 1, stride=60)
+        release_freed_memory()  # as an instance does after a checkpoint
+        engines.append(fed.engine)
+        sizes.append(psutil.Process().memory_info().rss)
+    assert fed.engine.series_count == SERIES
+    grown, state = sizes[1] - sizes[0], sum(array.nbytes for array in fed.engine.snapshot().values())
+    print(f"\n{SERIES:,} series: the process grew by {grown / SERIES:,.0f} bytes each; {state / SERIES:,.0f} are state")
 
 
 def main() -> None:
