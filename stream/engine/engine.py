@@ -24,8 +24,8 @@ from stream.samples import Samples
 from stream.settings import Settings
 
 BAND_DEVIATIONS = 3
-# Cells per call of a detector, whose inputs then stay within a core's share of the cache.
-BATCH_CELLS = 8192
+# Cells per call of a detector: enough to spread the cost of a call, and few enough to stay in the last-level cache.
+BATCH_CELLS = 16_384
 # A series with samples that wait for their look-ahead is flushed after this much silence, at the least.
 MIN_FLUSH_MS = 5000
 ONE_OFF_MS = 3_600_000
