@@ -1,6 +1,6 @@
 """How far a channel is from anything it has done before: in its level, in its steps, or in how lively it is.
 
-An error in units of the usual error cannot tell a burst that comes every hour from the first of its kind, and is
+An error in units of the usual error cannot tell a frequent burst from the first of its kind, and is
 smallest when a lively channel goes still. The range that each quantity has kept to tells both.
 """
 

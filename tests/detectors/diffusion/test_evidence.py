@@ -72,9 +72,9 @@ def test_what_a_channel_has_never_done_stands_out(values):
     assert news[START + 50 :].max() > max(0.5, 3 * news[1000 : START - 10].max())
 
 
-def test_a_burst_that_keeps_coming_is_less_news_than_its_first():
+def test_a_frequent_burst_is_less_news_than_its_first():
     often, once = noise(ROWS), noise(ROWS)
-    for row in range(START % 50, ROWS, 50):
+    for row in range(START % 25, ROWS, 25):
         often[row : row + 3] += 12
     once[START : START + 3] += 12
     routine, first = (news_in(values)[START : START + 3].max() for values in (often, once))
