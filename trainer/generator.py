@@ -58,6 +58,10 @@ def _daily(rng: np.random.Generator, time_ms: np.ndarray) -> np.ndarray:
     shape *= np.exp(log_uniform(rng, 0.003, 0.2) * wander(rng, rows, day_rows))
     if rng.random() < 0.4:
         shape *= np.where((days + rng.integers(7)) % 7 >= 5, rng.uniform(0.05, 1.2), 1)
+    if rng.random() < 0.6:
+        # Holidays and campaigns: some hours, now and then, are smoothly much busier or quieter.
+        for day in rng.uniform(days[0], days[-1], rng.poisson(min(days[-1] - days[0], 100) / 3)):
+            shape *= np.exp(rng.normal(0, 0.35) * np.exp(-0.5 * ((days - day) / log_uniform(rng, 0.04, 0.6)) ** 2))
     return shape
 
 
