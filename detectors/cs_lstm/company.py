@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-PEAK_STEPS, QUIET_PEAK = 32, 3.0
+PEAK_STEPS, QUIET_PEAK = 32, 3.5
 # What a channel adds to its worst companion's evidence: its distance from the usual, between these bounds.
-LEAST_DISTANCE, MOST_DISTANCE, SUPPORT_WEIGHT = 1.0, 12.0, 0.9
+LEAST_DISTANCE, MOST_DISTANCE, SUPPORT_WEIGHT = 1.0, 12.0, 1.1
 # Among more channels than this, it is the share of them that counts.
 CROWD = 40
 

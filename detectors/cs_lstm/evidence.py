@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from detectors.cs_lstm import company, drift, records
-from detectors.cs_lstm.plain import EARLY_GAIN, LARGEST, LAST, SLOW, TODAY, clip
+from detectors.cs_lstm.plain import CYCLE, EARLY_GAIN, LARGEST, LAST, SLOW, TODAY, clip
 from detectors.cs_lstm.settled import LEEWAY, PACE, SHAPE, VIEW, VIEW_SPREAD
 from detectors.cs_lstm.trackers import FLOOR, OFFSETS, USUAL_ERRORS
 
@@ -17,9 +17,9 @@ CONTEXT_WEIGHT, MAJOR_WEIGHT, MINOR_WEIGHT = 1.5, 0.6, 0.3
 # The mean of the last few errors, and what makes it a number of deviations again.
 LEAN_GAIN, LEAN_TO_Z = 0.3, 2.4
 # Surprise lingers, so that many mild deviations add up.
-LINGER_GAIN, LINGER_LIMIT = 0.01, 5.0
+LINGER_WEIGHT, LINGER_GAIN, LINGER_LIMIT = 0.2, 0.01, 5.0
 # Drift alone is enough to alert on a quiet channel, and ranks below a sharp incident on any other.
-DRIFT_EVIDENCE = 9.5
+DRIFT_EVIDENCE = 11.0
 SHOWN_DEVIATIONS = 3.5
 
 STATE = np.dtype(
@@ -102,13 +102,13 @@ def weigh(states: np.ndarray, steps: Any, forecast: np.ndarray, sample_of_cell: 
             continue
 
         record = 1 + min(over_record, 2.0) ** 4
-        minor = _odds(seasonal_z) * _odds(LEAN_TO_Z * state.lean) * _odds(3 * over_runner_up) * shape
-        for kind in (SLOW, TODAY, LAST):
+        minor = _odds(view_z) * _odds(LEAN_TO_Z * state.lean) * _odds(3 * over_runner_up) * shape
+        for kind in (SLOW, TODAY, CYCLE, LAST):
             minor *= _plain_odds(steps, step, kind, value, leeway)
-        evidence = CONTEXT_WEIGHT * np.log(_odds(context_z)) + MAJOR_WEIGHT * np.log(_odds(view_z) * record)
+        evidence = CONTEXT_WEIGHT * np.log(_odds(context_z)) + MAJOR_WEIGHT * np.log(_odds(view_z) * record * _odds(seasonal_z))
         evidence += MINOR_WEIGHT * np.log(minor)
         state.lingering += LINGER_GAIN * (min(evidence, LINGER_LIMIT) - state.lingering)
-        evidence += MINOR_WEIGHT * state.lingering
+        evidence += LINGER_WEIGHT * state.lingering
 
         pace = steps.settled[step, PACE]
         drifting = pace and drift.is_drifting(state, view_z, pace)

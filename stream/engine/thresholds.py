@@ -106,27 +106,17 @@ def refit(state: Any, prior_level: float, prior_scale: float, alerts_per_week: f
     # A scale known from few peaks may be too small, which makes the tail wider than exponential.
     known = count + 35
     state.fitted = level + MARGIN * scale * known * (max(share / rate, 2.0) ** (1 / known) - 1)
-    # A series that has been perfectly still has shown nothing of its tail.
-    state.fitted = max(state.fitted, 0.95 * (prior_level + prior_scale * np.log(max(TAIL_SHARE / rate, 1.0))))
+    # A quiet series gets no less than the calibration's threshold: it may only have shown nothing of its tail yet.
+    state.fitted = max(state.fitted, prior_level + prior_scale * np.log(max(TAIL_SHARE / rate, 1.0)))
     most_incidents = (rate + min(INCIDENTS_PER_DAY * state.stretch_ms / DAY_MS, BURST_SHARE)) * total + SPARE_INCIDENTS
     state.threshold = max(state.fitted, BURST_MARGIN * _exceeded_by(peaks, most_incidents))
-    state.high = max(level, prior_level, 0.4 * state.threshold)
+    state.high = max(level, prior_level, 0.45 * state.threshold)
 
 
 @njit(cache=True, inline="always")
 def _around(hours: np.ndarray, hour: int) -> int:
     """An hour either way allows for jobs that start late, and for summer time."""
     return max(hours[(hour - 1) % len(hours)], hours[hour % len(hours)], hours[(hour + 1) % len(hours)])
-
-
-@njit(cache=True, inline="always")
-def _every(hours: np.ndarray, hour: int, period: int) -> int:
-    """The peak that has come at this hour of each period: the highest of them, unless it stands out from the lowest."""
-    lowest, highest = BINS, 0
-    for back in range(1, PRECEDENTS + 1):
-        peak = _around(hours, hour - period * back)
-        lowest, highest = min(lowest, peak), max(highest, peak)
-    return min(highest, lowest + 2) if lowest else 0
 
 
 @njit(cache=True)
@@ -136,7 +126,10 @@ def _enter_hour(state: Any, hour: int) -> None:
     for skipped in range(state.hour + 1, min(hour, state.hour + len(hours)) + 1):
         hours[skipped % len(hours)] = 0
     state.hour, state.hour_peak = hour, 0.0
-    seen = max(_every(hours, hour, 24), _every(hours, hour, 168))
+    daily, weekly = BINS, BINS
+    for back in range(1, PRECEDENTS + 1):
+        daily, weekly = min(daily, _around(hours, hour - 24 * back)), min(weekly, _around(hours, hour - 168 * back))
+    seen = max(daily, weekly)
     state.precedent = PRECEDENT_MARGIN * CENTRES[seen - 1] if seen else 0.0
 
 
