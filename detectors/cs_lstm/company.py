@@ -6,10 +6,13 @@ import numpy as np
 from numba import njit
 
 PEAK_STEPS, QUIET_PEAK = 32, 3.5
-# What a channel adds to its worst companion's evidence: its distance from the usual, between these bounds.
-LEAST_DISTANCE, MOST_DISTANCE, SUPPORT_WEIGHT = 1.0, 12.0, 1.1
+# What a channel adds to its worst companion's evidence: its distance from the usual, between these bounds. Noise stays
+# below the first, or channels that move together would alert on their common noise.
+LEAST_DISTANCE, MOST_DISTANCE, SUPPORT_WEIGHT = 2.0, 12.0, 2.2
 # Among more channels than this, it is the share of them that counts.
 CROWD = 40
+# Thresholds tell evidence apart only up to 200.
+MOST_SUPPORT = 120.0
 
 FIELDS = [
     ("has_company", "?"),
@@ -49,4 +52,5 @@ def combine(out: Any, support: np.ndarray) -> None:
                 if out.blame[cell] > worst:
                     worst, own = out.blame[cell], support[cell]
         if count:
-            out.evidence[sample] = worst + (total - own) * min(CROWD / count, 1.0)
+            others = (total - own) * min(CROWD / count, 1.0)
+            out.evidence[sample] = worst + others / (1 + others / MOST_SUPPORT)

@@ -105,7 +105,9 @@ def weigh(states: np.ndarray, steps: Any, forecast: np.ndarray, sample_of_cell: 
         minor = _odds(view_z) * _odds(LEAN_TO_Z * state.lean) * _odds(3 * over_runner_up) * shape
         for kind in (SLOW, TODAY, CYCLE, LAST):
             minor *= _plain_odds(steps, step, kind, value, leeway)
-        evidence = CONTEXT_WEIGHT * np.log(_odds(context_z)) + MAJOR_WEIGHT * np.log(_odds(view_z) * record * _odds(seasonal_z))
+        evidence = CONTEXT_WEIGHT * np.log(_odds(context_z)) + MAJOR_WEIGHT * np.log(
+            _odds(view_z) * record * _odds(seasonal_z)
+        )
         evidence += MINOR_WEIGHT * np.log(minor)
         state.lingering += LINGER_GAIN * (min(evidence, LINGER_LIMIT) - state.lingering)
         evidence += LINGER_WEIGHT * state.lingering
@@ -124,6 +126,6 @@ def weigh(states: np.ndarray, steps: Any, forecast: np.ndarray, sample_of_cell: 
         state.has_company |= out.frame.first_cell[sample + 1] - out.frame.first_cell[sample] > 1
         if state.has_company:
             far = _plain_odds(steps, step, SLOW, value, 0.0) * _plain_odds(steps, step, TODAY, value, 0.0)
-            evidence, support[cell] = company.among_others(state, evidence, np.log(far * record * record), age)
+            evidence, support[cell] = company.among_others(state, evidence, np.log(far), age)
         out.expected[cell], out.spread[cell], out.blame[cell] = shown, shown_spread, evidence
     company.combine(out, support)

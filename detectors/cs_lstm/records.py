@@ -7,6 +7,8 @@ from numba import njit
 # An error goes on record a round or two later, so that an incident is not measured against itself.
 ROUND_STEPS = 64
 FADE = 0.99
+# A young channel has no records, but its noise will soon set these.
+LEAST_DEVIATIONS = 3.0
 # One wild value must not set a record that stands for months.
 MOST_GROWTH = 4.0
 
@@ -17,7 +19,8 @@ FIELDS = [("round_errors", "f8", (2, 2)), ("records", "f8", (2, 2))]  # by direc
 def compare(state: Any, error: float, spread: float, age: int) -> tuple[float, float]:
     """The error's size over the record, and over the runner-up."""
     side, size = int(error > 0), abs(error)
-    ratios = size / (state.records[side, 0] + spread), size / (state.records[side, 1] + spread)
+    least = LEAST_DEVIATIONS * spread
+    ratios = size / (max(state.records[side, 0], least) + spread), size / (max(state.records[side, 1], least) + spread)
     state.round_errors[side, 0] = max(state.round_errors[side, 0], size / max(ratios[0] / MOST_GROWTH, 1.0))
     if age % ROUND_STEPS == 0:
         for side in range(2):

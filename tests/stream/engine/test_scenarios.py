@@ -240,3 +240,25 @@ def test_a_bursty_channel_does_not_hide_a_quiet_one(seed):
     load[9500] += 40
     result = score(series({"writes": writes, "load": load}))
     assert result.fired[result.fired_rows.index(9500)].channels[0].channel == "load"
+
+
+def test_channels_that_move_together_are_quiet_until_all_of_them_jump(seed):
+    common = daily(WEEK) + noise(WEEK, seed)
+    common[9000] += 12
+    channels = {str(index): common + 0.3 * noise(WEEK, 100 + index) for index in range(16)}
+    assert score(series(channels)).fired_rows == [9000]
+
+
+def test_a_record_outscores_a_burst_of_the_same_size_that_has_come_before(seed):
+    first = 50 + noise(3000, seed)
+    first[2900] += 14
+    again = first.copy()
+    again[[2000, 2400]] += 14
+    assert score(first).score[2900] > 1.1 * score(again).score[2900] > 1.1
+
+
+def test_the_score_returns_to_rest_after_an_incident(seed):
+    values = 50 + noise(3000, seed)
+    values[2000] += 1e6
+    found = score(values).score
+    assert found[2000] > 1 > found[2060] > 2 * np.median(found[1000:2000]) > np.median(found[2400:])
