@@ -102,7 +102,9 @@ def test_a_spike_is_caught_on_any_offset_and_scale(seed, offset, scale):
     result = score(offset + scale * values)
     assert result.fired_rows == [800]
     # Rounding can tip the choice between two equally good matches.
-    assert np.quantile(np.abs(result.score - score(values).score), 0.98) < 0.02
+    unmoved = score(values).score
+    assert np.abs(result.score - unmoved).mean() < 0.01
+    assert result.score[800] == pytest.approx(unmoved[800], rel=0.1)
 
 
 @pytest.mark.parametrize("row", [0, 10, 30, 500])
