@@ -12,10 +12,11 @@ from stream.engine import thresholds
 from stream.engine.catalog import Catalog
 from stream.rules import milliseconds
 
-# A score falls by at most this factor per sample, so that a brief incident is still seen a few samples later.
-PEAK_HOLD = 0.94
-# A share of a peak fades slowly, always below an alert: the hours after an incident rank above those of a calm series.
-TRACE_SHARE, TRACE_HOLD, MOST_TRACE = 0.4, 0.99, 0.8
+# A score falls by at most these factors per sample, after a peak that is wrong and after one of mere noise. So a brief
+# incident is still seen a few samples later.
+WRONG_HOLD, NOISE_HOLD = 0.95, 0.85
+# A trace of a peak fades slowly, always below an alert: the hours after an incident rank above those of a calm series.
+TRACE_SHARE, TRACE_HOLD, MOST_TRACE = 0.33, 0.988, 0.8
 # An alert stays open while the score is above this; the margin below 1 prevents flapping.
 STILL_WRONG = 0.65
 CALM_SAMPLES, CALM_MS = 25, 60_000
@@ -29,6 +30,7 @@ SERIES = np.dtype(
     [
         ("evidence_kind", "i8"),
         ("held", "f8"),
+        ("hold", "f8"),
         ("trace", "f8"),
         ("warm", "?"),
         ("phase", "i1"),
@@ -110,6 +112,15 @@ def _cell_that_counts(verdicts: Any, first: int, last: int, policy: Any) -> int:
 
 
 @njit(cache=True, inline="always")
+def _hold(state: Any, score: float) -> float:
+    state.held *= state.hold
+    if score > state.held:
+        state.held, state.hold = score, WRONG_HOLD if score > STILL_WRONG else NOISE_HOLD
+    state.trace = max(min(TRACE_SHARE * score * score, MOST_TRACE), TRACE_HOLD * state.trace)
+    return max(state.held, state.trace)
+
+
+@njit(cache=True, inline="always")
 def _advance(state: Any, time_ms: int, score: float, policy: Any) -> int:
     """One sample through the state machine. Return the change that it makes, if any."""
     if state.phase == IDLE:
@@ -174,9 +185,7 @@ def _watch(
             if refit:
                 thresholds.refit(state, own_level, scale, policy.alerts_per_week)
             score, is_news = evidence / state.threshold, thresholds.is_news(state, time_ms, evidence)
-            state.held = max(score, stuck, PEAK_HOLD * state.held)
-            state.trace = max(min(TRACE_SHARE * score, MOST_TRACE), TRACE_HOLD * state.trace)
-            out.score[sample] = max(state.held, state.trace)
+            out.score[sample] = _hold(state, max(score, stuck))
             if score >= STILL_WRONG:
                 blamed = _cell_that_counts(verdicts, first, last, policy)
                 score = score if blamed >= 0 and (is_news or state.phase == FIRING) else 0.0
