@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from detectors.compiled import lean
 from detectors.cs_lstm.settings import RETAINED
 
 # The search runs once per stride, and no lag is shorter, so a match never continues into the samples it forecasts.
@@ -12,6 +13,7 @@ STRIDE = 16
 QUERY = 48
 MATCHES = 5
 LAGS = RETAINED - QUERY - STRIDE
+LAG_BITS, TAKEN = 2 ** LAGS.bit_length() - 1, 2**31 - 1
 
 FIELDS = [
     ("recent", "f4", RETAINED + STRIDE),  # oldest first; the stride being filled starts at RETAINED
@@ -41,6 +43,23 @@ def _distances(recent: np.ndarray, scale: float, sums: np.ndarray, squares: np.n
         squares[first] -= np.float32(0.99 / QUERY) * sums[first] * sums[first]
 
 
+@lean
+def _least(ranks: np.ndarray) -> int:
+    least = np.int32(TAKEN)
+    for index in range(len(ranks)):
+        least = min(least, ranks[index])
+    return least
+
+
+@lean
+def _rank(distances: np.ndarray, ranks: np.ndarray) -> None:
+    """A positive float's bits sort as it does. With the lag in the lowest of them, a plain minimum finds the best and,
+    among near equals, the latest, several times faster than a search would."""
+    for first in range(LAGS):
+        bits = np.float32(min(max(distances[first], np.float32(0)), np.float32(1e30))).view(np.int32)
+        ranks[first] = (bits & ~LAG_BITS) | (LAGS - 1 - first)
+
+
 @njit(cache=True)
 def push(state: Any, value: float, scale: float, scratch: np.ndarray) -> None:
     state.recent[RETAINED + state.filled] = value
@@ -49,24 +68,24 @@ def push(state: Any, value: float, scale: float, scratch: np.ndarray) -> None:
     if state.filled < STRIDE:
         return
     recent = state.recent
+    later = recent[STRIDE:]
     for position in range(RETAINED):
-        recent[position] = recent[position + STRIDE]
+        recent[position] = later[position]
     state.filled = 0
 
     sums, distances = scratch[0], scratch[1]
     _distances(recent, scale, sums, distances)
+    ranks = scratch[2].view(np.int32)
+    _rank(distances, ranks)
     # Stretches from before the channel began are padding.
     oldest = min(max(RETAINED - state.steps, 0), LAGS - 5 * MATCHES)
     for match in range(MATCHES):
-        best, least = LAGS - 1, np.inf
-        for first in range(LAGS - 1, oldest - 1, -1):
-            if distances[first] < least:
-                best, least = first, distances[first]
+        best = LAGS - 1 - (_least(ranks[oldest:]) & LAG_BITS)
         state.lag[match] = RETAINED - QUERY - best
         state.lift[match] = sums[best] * scale / QUERY
         if match == 0:
-            state.mismatch = np.sqrt(min(max(least, 0.0), 1e30) / QUERY) * scale
-        distances[max(best - 2, 0) : best + 3] = np.inf
+            state.mismatch = np.sqrt(min(max(distances[best], 0.0), 1e30) / QUERY) * scale
+        ranks[max(best - 2, 0) : best + 3] = TAKEN
 
 
 @njit(cache=True, inline="always")

@@ -17,8 +17,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     window: Annotated[int, msgspec.Meta(ge=4, le=RETAINED)] = 64  # samples that the seasonal branch reads
     block: Annotated[int, msgspec.Meta(ge=4, le=MAX_BLOCK)] = 16  # in steps of this many, to forecast as many
     context: Annotated[int, msgspec.Meta(ge=4, le=128)] = 16  # samples that the contextual branch reads at each step
-    seasonal_width: Annotated[int, msgspec.Meta(ge=4, le=512, multiple_of=4)] = 32
-    context_width: Annotated[int, msgspec.Meta(ge=4, le=512, multiple_of=4)] = 32
+    seasonal_width: Annotated[int, msgspec.Meta(ge=4, le=512, multiple_of=4)] = 16
+    context_width: Annotated[int, msgspec.Meta(ge=4, le=512, multiple_of=4)] = 16
     fft: bool = True
     denoise: bool = True
 

@@ -110,7 +110,7 @@ def _track(
     block: int,
     out: Any,
 ) -> tuple[int, int]:
-    forecasts, scratch = np.empty(FORECASTS), np.empty((2, cycles.LAGS), np.float32)
+    forecasts, scratch = np.empty(FORECASTS), np.empty((3, cycles.LAGS), np.float32)
     steps, readings, reading, previous_slot = 0, 0, -1, -1
     for cell in order:
         state, now_ms, raw = states[slot[cell]], time_ms[cell], clip(values[cell], LARGEST)
