@@ -48,7 +48,7 @@ def _least(ranks: np.ndarray) -> int:
     least = np.int32(TAKEN)
     for index in range(len(ranks)):
         least = min(least, ranks[index])
-    return least
+    return int(least)
 
 
 @lean
@@ -60,13 +60,17 @@ def _rank(distances: np.ndarray, ranks: np.ndarray) -> None:
         ranks[first] = (bits & ~LAG_BITS) | (LAGS - 1 - first)
 
 
-@njit(cache=True)
+@lean
 def push(state: Any, value: float, scale: float, scratch: np.ndarray) -> None:
     state.recent[RETAINED + state.filled] = value
     state.filled += 1
     state.steps += 1
-    if state.filled < STRIDE:
-        return
+    if state.filled == STRIDE:
+        _search(state, scale, scratch)
+
+
+@njit(cache=True)
+def _search(state: Any, scale: float, scratch: np.ndarray) -> None:
     recent = state.recent
     later = recent[STRIDE:]
     for position in range(RETAINED):

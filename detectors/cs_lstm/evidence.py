@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from detectors.compiled import lean
 from detectors.cs_lstm import company, drift, records
 from detectors.cs_lstm.plain import CYCLE, EARLY_GAIN, LARGEST, LAST, SLOW, TODAY, clip
 from detectors.cs_lstm.settled import LEEWAY, PACE, SHAPE, VIEW, VIEW_SPREAD
@@ -36,18 +37,18 @@ STATE = np.dtype(
 )
 
 
-@njit(cache=True, inline="always")
+@lean
 def _odds(z: float) -> float:
     """Against an error of `z` deviations, under a heavy tail. Evidence is a weighted sum of their logarithms."""
     return 1 + min(z * z, 1e12) / 9
 
 
-@njit(cache=True, inline="always")
+@lean
 def _follow(usual: float, value: float, age: int) -> float:
     return usual + min(max(EARLY_GAIN / age, 0.001), 1.0) * (min(value, 3 * usual) - usual)
 
 
-@njit(cache=True, inline="always")
+@lean
 def _branch(state: Any, steps: Any, forecast: np.ndarray, step: int, branch: int, value: float) -> tuple[float, float]:
     """The value that a branch expects, and the standard deviation around it."""
     scale, age, leeway = steps.scale[step], steps.age[step], steps.settled[step, LEEWAY]
@@ -62,14 +63,14 @@ def _branch(state: Any, steps: Any, forecast: np.ndarray, step: int, branch: int
     return expected, SPREAD_TO_DEVIATION * usual * np.sqrt(np.sqrt(present / usual)) + leeway
 
 
-@njit(cache=True, inline="always")
+@lean
 def _plain_odds(steps: Any, step: int, kind: int, value: float, leeway: float) -> float:
     scale = steps.scale[step]
     error = value - steps.centre[step] - scale * steps.plain[step, OFFSETS + kind]
     return _odds(error / (ERROR_TO_DEVIATION * scale * steps.plain[step, USUAL_ERRORS + kind] + leeway))
 
 
-@njit(cache=True, inline="always")
+@lean
 def _shape_odds(state: Any, steps: Any, step: int) -> float:
     age, mismatch = steps.age[step], steps.settled[step, SHAPE]
     usual = max(state.mismatch, steps.scale[step] * steps.plain[step, FLOOR]) if age > SHAPE_STEPS else mismatch

@@ -87,7 +87,7 @@ def forecast(state: Any, minute: int, forecasts: np.ndarray) -> tuple[float, flo
     return best_match, disagreement
 
 
-@njit(cache=True)
+@lean
 def learn(state: Any, forecasts: np.ndarray, value: float, minute: int, floor: float, pace: float) -> float:
     """Update the plain forecasts. Return the value as it is to be remembered."""
     errors = state.usual_error

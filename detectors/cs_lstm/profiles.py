@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from detectors.compiled import lean
+
 DAY = 1440
 WOBBLE_MINUTES, WEEK_STEP_MINUTES = 5, 30
 DAILY, WOBBLE, WEEKLY = range(3)
@@ -26,9 +28,14 @@ def clear(state: Any) -> None:
 
 
 @njit(cache=True, inline="always")
+def slot(profile: int, step: int) -> int:
+    return STARTS[profile] + step % LENGTHS[profile]
+
+
+@njit(cache=True, inline="always")
 def read(state: Any, profile: int, step: int) -> float:
-    """NaN where nothing has been seen. Steps wrap around."""
-    root = float(state.roots[STARTS[profile] + step % LENGTHS[profile]])
+    """NaN where nothing has been seen."""
+    root = float(state.roots[slot(profile, step)])
     return np.nan if root == UNSEEN else root * abs(root) * state.units[profile]
 
 
@@ -40,18 +47,21 @@ def _root(value: float, unit: float) -> float:
 @njit(cache=True)
 def shift(state: Any, profile: int, by: float, room_for: float) -> None:
     """Add to a whole profile, and choose its unit afresh."""
-    values, largest = np.empty(LENGTHS[profile]), room_for
-    for step in range(len(values)):
-        values[step] = read(state, profile, step) + by
-        largest = abs(values[step]) if abs(values[step]) > largest else largest
+    largest = room_for
+    for step in range(LENGTHS[profile]):
+        size = abs(read(state, profile, step) + by)
+        largest = size if size > largest else largest
     # A power of four, so that a new unit is rare, and a finer one loses nothing.
-    unit = state.units[profile] = 4.0 ** math.ceil(math.log2(max(largest, 1e-100) / LARGEST_ROOT**2) / 2)
-    for step in range(len(values)):
-        state.roots[STARTS[profile] + step] = UNSEEN if np.isnan(values[step]) else _root(values[step], unit)
+    unit = 4.0 ** math.ceil(math.log2(max(largest, 1e-100) / LARGEST_ROOT**2) / 2)
+    if by or unit != state.units[profile]:
+        for step in range(LENGTHS[profile]):
+            value = read(state, profile, step) + by
+            state.roots[slot(profile, step)] = UNSEEN if np.isnan(value) else _root(value, unit)
+        state.units[profile] = unit
 
 
-@njit(cache=True)
+@lean
 def write(state: Any, profile: int, step: int, value: float) -> None:
     if abs(value) > LARGEST_ROOT**2 * state.units[profile]:
         shift(state, profile, 0.0, abs(value))
-    state.roots[STARTS[profile] + step % LENGTHS[profile]] = _root(value, state.units[profile])
+    state.roots[slot(profile, step)] = _root(value, state.units[profile])

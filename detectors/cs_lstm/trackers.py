@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from detectors.compiled import lean
-from detectors.cs_lstm import breaks, cycles, noise_floor, plain, seasons, settled
+from detectors.compiled import lean, prefetch
+from detectors.cs_lstm import breaks, cycles, noise_floor, plain, profiles, seasons, settled
 from detectors.cs_lstm.plain import (
     FAST,
     FORECASTS,
@@ -21,7 +21,7 @@ from detectors.cs_lstm.plain import (
     clip,
     scale_of,
 )
-from detectors.cs_lstm.settings import Settings
+from detectors.cs_lstm.settings import RETAINED, Settings
 
 # Columns of the plain forecasts of a step, in units of its scale: per forecast its distance from the centre, per
 # forecast its usual error, and the noise floor.
@@ -37,6 +37,8 @@ LATELY_ERRORS = LATEST_OFFSETS + FORECASTS
 WINDOW = LATELY_ERRORS + FORECASTS
 
 LIMIT = 1e4  # of every input; also the error of a forecast that has not begun
+STATE_BYTES, LINE_BYTES = plain.STATE.itemsize, 64
+ROOTS_AT, RECENT_AT = (dict(plain.STATE.fields or {})[name][1] for name in ("roots", "recent"))
 ONE_BITS = np.float32(1).view(np.int32)
 SEASONAL_VIEWS = 3  # the values, those one cycle earlier, and the day's profile
 
@@ -100,6 +102,22 @@ def _squash(values: np.ndarray) -> None:
         values[index] = np.copysign(np.float32(bits - ONE_BITS) * np.float32(np.log(2) / 2**23), value)
 
 
+@lean
+def _fetch_ahead(states: np.ndarray, later: int, sooner: int) -> None:
+    """With many channels, waiting for each one's state would take as long as the work. Which parts of its history a
+    channel needs is known only once its first fields have come, so those are fetched earlier."""
+    start = np.int64(states.ctypes.data) + later * STATE_BYTES
+    for offset in range(0, ROOTS_AT, LINE_BYTES):
+        prefetch(start + offset)
+    for offset in range(STATE_BYTES - 4 * LINE_BYTES, STATE_BYTES + LINE_BYTES, LINE_BYTES):
+        prefetch(start + offset)
+    state, start = states[sooner], np.int64(states.ctypes.data) + sooner * STATE_BYTES
+    for profile, step in enumerate((state.minute + 1, state.wobble_step, state.week_step)):
+        prefetch(start + ROOTS_AT + 2 * profiles.slot(profile, step))
+    for match in range(cycles.MATCHES):
+        prefetch(start + RECENT_AT + 4 * (RETAINED + state.filled - state.lag[match]))
+
+
 @njit(cache=True, nogil=True)
 def _track(
     states: np.ndarray,
@@ -112,10 +130,12 @@ def _track(
 ) -> tuple[int, int]:
     forecasts, scratch = np.empty(FORECASTS), np.empty((3, cycles.LAGS), np.float32)
     steps, readings, reading, previous_slot = 0, 0, -1, -1
-    for cell in order:
+    for index, cell in enumerate(order):
         state, now_ms, raw = states[slot[cell]], time_ms[cell], clip(values[cell], LARGEST)
         if slot[cell] != previous_slot:
             previous_slot, reading = slot[cell], -1
+            last = len(order) - 1
+            _fetch_ahead(states, slot[order[min(index + 3, last)]], slot[order[min(index + 1, last)]])
         previous = state.raw[(state.count - 1) % SEED_SAMPLES]
         missed = breaks.count_missed(state, now_ms)
         if state.count >= SEED_SAMPLES:
