@@ -4,6 +4,7 @@ python -m benchmarks.ablations FOLDER... [--model DIR]...
 """
 
 import argparse
+import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from stream.files.reader import read, read_labels
 from stream.replay import histories, replay
 from stream.settings import Settings
 from trainer.evaluation.report import evaluate
+
+MOST_SERIES = 40  # of a larger set, every second, third or fourth is taken
 
 
 def forecasting(change: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Infer:
@@ -70,6 +73,7 @@ if __name__ == "__main__":
     }
     for folder in arguments.folders:
         files = sorted(folder.glob("*.parquet"))
+        files = files[:: math.ceil(len(files) / MOST_SERIES)]
         labels, chunks = read_labels(files, FileOptions()), list(read(files, FileOptions()))
         series = histories(chunks, Settings())
         for name, (model, infer) in variants.items():
