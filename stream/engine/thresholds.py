@@ -36,7 +36,7 @@ FAR_OUT = 1.5
 SPARE_INCIDENTS, INCIDENTS_PER_DAY, BURST_SHARE = 1.5, 2.5, 0.04
 LONGEST_EXCURSION = 45  # stretches
 # Peaks fade over this long, or over this many stretches if those take longer.
-FADE_MS, FADE_STRETCHES = WEEK_MS, 300
+FADE_MS, FADE_STRETCHES = 10 * DAY_MS, 430
 BURST_MARGIN, PRECEDENT_MARGIN, PRECEDENTS = 1.15, 1.1, 3
 
 FIELDS = [

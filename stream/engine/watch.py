@@ -16,7 +16,7 @@ from stream.rules import milliseconds
 # incident is still seen a few samples later.
 WRONG_HOLD, NOISE_HOLD = 0.95, 0.85
 # A trace of a peak fades slowly, always below an alert: the hours after an incident rank above those of a calm series.
-TRACE_SHARE, TRACE_HOLD, MOST_TRACE = 0.33, 0.988, 0.8
+TRACE_SHARE, TRACE_HOLD, MOST_TRACE = 0.37, 0.988, 0.8
 # An alert stays open while the score is above this; the margin below 1 prevents flapping.
 STILL_WRONG = 0.65
 CALM_SAMPLES, CALM_MS = 25, 60_000
