@@ -19,6 +19,8 @@ SINCE, START_VALUE, MOVED, MINUTES, MISSES, SHIFTED_MISSES, MISFIT_MINUTES = ran
 FIELDS = [
     ("first_ms", "i8"),
     ("clock_shift", "i8"),  # minutes
+    ("clock_step", "i8"),  # its latest change
+    ("clock_minute", "i8"),  # and when that was
     ("bias", "f8"),  # how far the channel runs above its profile at present
     ("growth", "f8"),  # what it gains in a day
     ("growth_minutes", "f8"),
@@ -41,7 +43,7 @@ def start(state: Any, time_ms: int) -> None:
     state.first_ms, state.clock_shift, state.bias, state.growth, state.growth_minutes = time_ms, 0, 0.0, 0.0, 0.0
     state.minute_sum, state.week_sum, state.wobble_squares = 0.0, 0.0, 0.0
     state.minute_count, state.week_count, state.wobble_count = 0, 0, 0
-    state.clock_cases[:] = 0
+    state.clock_cases[:], state.clock_step = 0, 0
     profiles.clear(state)
 
 
@@ -83,6 +85,12 @@ def follow_clock_change(state: Any, minute: int, value: float, previous: float, 
     """Move the day by an hour when it has plainly moved, as at a change to or from summer time. Return the minute."""
     miss = abs(value - usual_today(state, minute))
     surprising = miss > 3 * usual_error and miss > 2 * usual_wobble(state, minute)
+    # A quiet morning also looks an hour late. So for some days one plain sign, like a job at its old time, undoes that.
+    on_trial = state.clock_step and minute - state.clock_minute < 3 * DAY and miss > 6 * usual_error
+    if on_trial and surprising and abs(value - usual_today(state, minute - state.clock_step)) < 0.5 * miss:
+        minute, state.clock_shift = minute - state.clock_step, state.clock_shift - state.clock_step
+        state.clock_cases[:], state.clock_step = 0, 0
+        return minute
     minutes = min(state.interval_ms / MINUTE_MS, 5.0)
     for side in range(2):
         shift, case = 120 * side - 60, state.clock_cases[side]
@@ -112,7 +120,7 @@ def follow_clock_change(state: Any, minute: int, value: float, previous: float, 
         lasted = minute - case[SINCE] >= (55 if abrupt else 100) and (abrupt or (case[MINUTES] >= 10 and surprising))
         if lasted and case[MOVED] > 6 * usual_error and case[SHIFTED_MISSES] < 0.35 * case[MISSES]:
             state.clock_shift += shift
-            state.clock_cases[:] = 0
+            state.clock_cases[:], state.clock_step, state.clock_minute = 0, shift, minute
             return minute + shift
     return minute
 

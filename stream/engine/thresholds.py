@@ -25,7 +25,7 @@ BINS, LOWEST, BIN_RATIO = 72, 0.2, 1.1
 CENTRES = LOWEST * BIN_RATIO ** (np.arange(BINS) + 0.5)
 # The calibration counts for this many stretches towards the level, and this many tail peaks towards the scale.
 PRIOR_STRETCHES, PRIOR_PEAKS = 3.0, 3.0
-YOUNG_PEAKS = 20.0
+YOUNG_PEAKS, KNOWN_STRETCHES = 20.0, 100
 # The tail of heavy-tailed noise still widens a little beyond where it is measured.
 MARGIN = 1.4
 CAP_SCALES = 1.6
@@ -106,6 +106,9 @@ def refit(state: Any, prior_level: float, prior_scale: float, alerts_per_week: f
     # A scale known from few peaks may be too small, which makes the tail wider than exponential.
     known = count + 35
     state.fitted = level + MARGIN * scale * known * (max(share / rate, 2.0) ** (1 / known) - 1)
+    # Where the fitted peaks are all bursts, their tail ends much sooner than an exponential one.
+    if level > 3 * prior_level and total > KNOWN_STRETCHES:
+        state.fitted = min(state.fitted, 1.25 * _exceeded_by(peaks, 0.02 * total))
     # A quiet series gets no less than the calibration's threshold: it may only have shown nothing of its tail yet.
     state.fitted = max(state.fitted, prior_level + prior_scale * np.log(max(TAIL_SHARE / rate, 1.0)))
     most_incidents = (rate + min(INCIDENTS_PER_DAY * state.stretch_ms / DAY_MS, BURST_SHARE)) * total + SPARE_INCIDENTS

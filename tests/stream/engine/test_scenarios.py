@@ -264,3 +264,20 @@ def test_the_score_returns_to_rest_after_an_incident(seed):
     values[2000] += 1e6
     found = score(values).score
     assert found[2000] > 1 > found[2060] > 2 * np.median(found[1000:2000]) > np.median(found[2400:])
+
+
+def test_a_nightly_job_stays_quiet_through_a_weekend_whose_mornings_look_late(seed):
+    rows = np.arange(2 * WEEK)
+    hours = rows % DAY / 60
+    day = 800 * np.exp(-(((hours - 14) / 4.5) ** 2)) * np.where(rows % WEEK >= 5 * DAY, 0.5, 1)
+    values = np.random.default_rng(seed).poisson(200 + day + 400 * ((hours >= 2) & (hours < 2.33)))
+    assert not [row for row in score(values).fired_rows if row > 2 * DAY and 50 < row % DAY < 210]
+
+
+def test_a_series_of_many_bursts_alerts_on_one_of_thrice_the_largest(seed):
+    rng = np.random.default_rng(seed)
+    values = rng.lognormal(1.5, 0.4, WEEK)
+    for start in rng.integers(WEEK, size=140):
+        values[start : start + rng.integers(1, 6)] += rng.lognormal(4, 0.4)
+    values[9000:9003] = 3 * values.max()
+    assert near(score(values).fired_rows, 9000)
