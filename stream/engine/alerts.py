@@ -73,7 +73,8 @@ class AnomalyAlerts:
                     peak_score=peak,
                     model=scores.model,
                     channels=culprits,
-                    summary=summarise(name, labels, culprits[0], bool(change["stuck"])),
+                    summary=summarise(name, labels, culprits[0], bool(change["stuck"]))
+                    + _others(cells, int(change["cell"]), scores),
                 )
             else:
                 alert = self.open.pop(series)
@@ -85,6 +86,16 @@ class AnomalyAlerts:
                 alert = resolve(alert, int(change["ended_ms"]), reason, peak_score=peak)
             alerts.append(alert)
         return alerts
+
+
+def _others(cells: range, first: int, scores: Scores) -> str:
+    """An outage of a whole host must not read like that of one metric. Twice the bounds leaves out mere noise."""
+    far = sum(
+        abs(scores.value[cell] - scores.expected[cell]) > scores.upper[cell] - scores.lower[cell]
+        for cell in cells
+        if cell != first
+    )
+    return f"; {far} other {'channel is' if far == 1 else 'channels are'} far off too" if far else ""
 
 
 def _culprits(cells: range, first: int, stuck: bool, verdicts: Verdicts, scores: Scores) -> list[Culprit]:

@@ -156,7 +156,8 @@ def _print_alerts(alerts: "list[Alert]") -> None:
     table.add_column("summary", overflow="fold")
     strongest = sorted(alerts, key=lambda alert: -(alert.peak_score or 0))[:TABLE_ROWS]
     for alert in sorted(strongest, key=lambda alert: alert.started_at):
-        table.add_row(when(alert.started_at), when(alert.ended_at), f"{alert.peak_score:.1f}", printable(alert.summary))
+        summary = printable(alert.summary) + (" (now the new normal)" if alert.end_reason == "new_normal" else "")
+        table.add_row(when(alert.started_at), when(alert.ended_at), f"{alert.peak_score:.1f}", summary)
     # In a pipe, one alert stays one line.
     Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 1000).print(table)
     if len(alerts) > TABLE_ROWS:

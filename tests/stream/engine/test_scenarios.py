@@ -248,7 +248,9 @@ def test_channels_that_move_together_are_quiet_until_all_of_them_jump(seed):
     common = daily(WEEK) + noise(WEEK, seed)
     common[9000] += 12
     channels = {str(index): common + 0.3 * noise(WEEK, 100 + index) for index in range(16)}
-    assert score(series(channels)).fired_rows == [9000]
+    result = score(series(channels))
+    assert result.fired_rows == [9000]
+    assert result.fired[0].summary.endswith("; 15 other channels are far off too")
 
 
 def test_a_record_outscores_a_burst_of_the_same_size_that_has_come_before(seed):
