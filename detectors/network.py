@@ -30,6 +30,7 @@ class Recipe(NamedTuple):
     steps: int
     learning_rate: float
     patience_from: float = 0.0  # the progress before which held-out loss neither stops training nor picks weights
+    least_gain: float = 0.0  # in held-out loss, for new weights to replace the starting ones
 
 
 class Network(torch.nn.Module, ABC):

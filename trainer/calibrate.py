@@ -22,6 +22,8 @@ MAX_CELLS, MAX_SLOW_CELLS = 2_000_000, 400_000
 PRIOR_PEAKS = 30
 # Even heavy-tailed noise stays below this; a wider tail is made of incidents.
 MAX_SCALE_PER_LEVEL = 0.3
+# In a short history, one peak this far above the rest would be the whole tail.
+WILD_RATIO = 8.0
 
 
 def scoring_settings(model: Model) -> dict[str, Any]:
@@ -54,6 +56,8 @@ def _tail(model: Model, histories: Sequence[History]) -> tuple[float, float, int
     for history in chosen:
         rows = max(cells // len(history.channels), 1000)
         peaks = _peaks(model, history._replace(time_ms=history.time_ms[-rows:], values=history.values[-rows:]), infer)
+        if len(peaks) > 1 and peaks.max() > WILD_RATIO * np.sort(peaks)[-2]:
+            peaks = np.sort(peaks)[:-1]
         if len(peaks):
             # Two quantiles rather than a mean, which the incidents in a history would raise.
             level, further = np.quantile(peaks, [1 - TAIL_SHARE, 1 - TAIL_SHARE / 4])

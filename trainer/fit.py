@@ -95,7 +95,8 @@ def fit(
     optimiser = torch.optim.AdamW(network.parameters(), recipe.learning_rate, fused=True)
 
     best_loss = _held_out_loss(network, held_out) if start is not None and not recipe.patience_from else math.inf
-    best_weights, checks_since_best = copy.deepcopy(network.state_dict()), 0
+    start_loss, start_weights = best_loss, copy.deepcopy(network.state_dict())
+    best_weights, checks_since_best = start_weights, 0
     for step in range(1, steps + 1):
         progress = step / steps
         schedule = min(progress / WARM_UP_SHARE, 1) * (0.51 + 0.49 * math.cos(math.pi * progress))
@@ -112,6 +113,8 @@ def fit(
                 best_loss, best_weights, checks_since_best = loss, copy.deepcopy(network.state_dict()), 0
             elif checks_since_best >= PATIENCE:
                 break
+    if best_loss > start_loss - recipe.least_gain:
+        best_weights = start_weights
 
     first_ms, last_ms = min(int(h.time_ms[0]) for h in histories), max(int(h.time_ms[-1]) for h in histories)
     samples = sum(len(history.time_ms) for history in histories)

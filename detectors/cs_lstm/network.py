@@ -96,5 +96,6 @@ class CsLstm(Network):
 
     def recipe(self, samples: int, pretrained: bool) -> Recipe:
         if pretrained:
-            return Recipe(steps=min(150 + samples // 500, 2000), learning_rate=5e-4)
+            # On a short history, a small gain is luck.
+            return Recipe(min(150 + samples // 500, 2000), learning_rate=1e-3, least_gain=5 / samples**0.5)
         return Recipe(steps=min(300 + samples // 500, 16_000), learning_rate=4e-3)
