@@ -113,7 +113,8 @@ def fit(
                 best_loss, best_weights, checks_since_best = loss, copy.deepcopy(network.state_dict()), 0
             elif checks_since_best >= PATIENCE:
                 break
-    if best_loss > start_loss - recipe.least_gain:
+    unchanged = recipe.least_gain > 0 and best_loss > start_loss - recipe.least_gain
+    if unchanged:
         best_weights = start_weights
 
     first_ms, last_ms = min(int(h.time_ms[0]) for h in histories), max(int(h.time_ms[-1]) for h in histories)
@@ -127,4 +128,7 @@ def fit(
         calibration=Calibration(0, 1),
         trained_on=None if for_shipping else TrainingRange(first_ms, last_ms, len(histories), samples),
     )
+    if unchanged and start is not None:
+        # The same weights give the same evidence, and a short history would only spoil their calibration.
+        return model.with_manifest(calibration=start.manifest.calibration)
     return calibrate(model, histories, lean_on_shipped=not for_shipping)

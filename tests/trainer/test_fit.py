@@ -51,6 +51,11 @@ def test_150_rows_give_a_model_that_works(values):
     assert score(later, model=tuned(series(values), steps=20)).fired_rows == [900]
 
 
+def test_a_short_ordinary_history_leaves_the_scores_as_they_were():
+    history = series(50 + np.random.default_rng(0).standard_t(3, 600))
+    np.testing.assert_array_equal(score(history, model=tuned(history)).score, score(history).score)
+
+
 def test_too_little_data_is_named():
     with pytest.raises(TocsinError, match="at least 150 values; the longest, pump, has 149"):
         tuned(series(noise(20), "fan"), series(np.r_[noise(149), [np.nan] * 99], "pump"))
