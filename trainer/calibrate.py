@@ -55,9 +55,10 @@ def _tail(model: Model, histories: Sequence[History]) -> tuple[float, float, int
     infer, tails, count = Runner(), [], 0
     for history in chosen:
         rows = max(cells // len(history.channels), 1000)
-        peaks = _peaks(model, history._replace(time_ms=history.time_ms[-rows:], values=history.values[-rows:]), infer)
-        if len(peaks) > 1 and peaks.max() > WILD_RATIO * np.sort(peaks)[-2]:
-            peaks = np.sort(peaks)[:-1]
+        latest = history._replace(time_ms=history.time_ms[-rows:], values=history.values[-rows:])
+        peaks = np.sort(_peaks(model, latest, infer))
+        if len(peaks) > 1 and peaks[-1] > WILD_RATIO * peaks[-2]:
+            peaks = peaks[:-1]
         if len(peaks):
             # Two quantiles rather than a mean, which the incidents in a history would raise.
             level, further = np.quantile(peaks, [1 - TAIL_SHARE, 1 - TAIL_SHARE / 4])

@@ -71,7 +71,7 @@ class Runs:
                 {
                     "plain": steps.plain[runs],
                     "features": steps.features[runs],
-                    "target": target.clip(-1e4, 1e4).astype(np.float32),
+                    "target": target.clip(-trackers.LIMIT, trackers.LIMIT).astype(np.float32),
                     "reading": reading.reshape(runs.shape) + self._readings,
                     "held_out": steps.cell[runs[:, 0]] >= held_out_from,
                     "windows": steps.windows[used],
