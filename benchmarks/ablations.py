@@ -14,8 +14,8 @@ from detectors.base import Arrays, Infer
 from detectors.cs_lstm.plain import FAST, SLOW, TODAY
 from detectors.cs_lstm.trackers import FLOOR, LIMIT, OFFSETS, USUAL_ERRORS
 from detectors.model import Model
-from detectors.network import Runner
 from detectors.registry import shipped_model
+from detectors.runner import Runner
 from stream.files.options import FileOptions
 from stream.files.reader import read, read_labels
 from stream.replay import histories, replay

@@ -15,8 +15,9 @@ import typer
 
 from detectors.base import History
 from detectors.model import Calibration, Model
-from detectors.network import Runner, load_network, to_tensors
+from detectors.network import load_network, to_tensors
 from detectors.registry import settings_of, shipped_model
+from detectors.runner import Runner
 from stream.files.reader import read, read_labels
 from stream.replay import histories, replay, samples_of
 from stream.settings import Settings

@@ -18,7 +18,7 @@ import pyarrow.csv
 
 from benchmarks.peer import random_cut_forest
 from benchmarks.rig import INTERVAL_S, START_S, run_tocsin, values_at
-from detectors.network import Runner
+from detectors.runner import Runner
 from stream.engine.engine import Engine
 from stream.memory import collect_rarely, keep_freed_memory, release_freed_memory
 from stream.records import Block, Progress, Tick
@@ -70,7 +70,7 @@ class Fed:
         value = values_at(np.full(len(keys), self._step), np.array(series), self._rng)
         samples = Samples(keys, ["value"], index, 0 * index, np.full(len(keys), now_ms), value, index < 0, index)
         progress = Progress("metrics", 0, now_ms + 5000, now_ms)
-        return Block(samples, now_ms, "metrics"), Tick(now_ms + 5000, {"metrics": 1}, [progress])
+        return Block.of(samples, now_ms, "metrics"), Tick(now_ms + 5000, {"metrics": 1}, [progress])
 
 
 def interleaved():

@@ -32,7 +32,7 @@ def fill(deployment: Deployment, series: int, rows: int) -> None:
             index, time_ms = np.arange(len(own), dtype=np.int32), START_MS + 60_000 * row
             value = (50 + 20 * np.sin(row / 229 + index) + 3 * rng.normal(size=len(own))).round()
             samples = Samples(own, ["value"], index, 0 * index, np.full(len(own), time_ms), value, index < 0, 0 * index)
-            messages.append(encode_record(Block(samples, time_ms)))
+            messages.append(encode_record(Block.of(samples, time_ms)))
         if len(messages) >= 100 or row == rows - 1:
             deployment.send(messages, topic=deployment.topics.samples, partition=0)
             messages = []

@@ -12,7 +12,7 @@ from collections import Counter
 import numpy as np
 
 from benchmarks.rig import BATCH_SAMPLES, Load
-from detectors.network import Runner
+from detectors.runner import Runner
 from stream.encode import Encoder
 from stream.engine.engine import Engine
 from stream.engine.shaping import Shaper
@@ -59,7 +59,7 @@ class Pipeline:
     def _split(self, samples):
         owners = self._shaper.partitions(self._shaper.apply(samples), PARTITIONS)
         parts = (samples.take(np.flatnonzero(owners == owner)) for owner in range(PARTITIONS))
-        return [encode_record(Block(part, self._now_ms, "metrics")) for part in parts]
+        return [encode_record(Block.of(part, self._now_ms, "metrics")) for part in parts]
 
     def _infer(self, model, inputs):
         before = self.seconds[NETWORK]

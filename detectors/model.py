@@ -99,9 +99,12 @@ class Model:
 
     def weights(self) -> dict[str, np.ndarray]:
         try:
-            return safetensors.numpy.load(self.weights_file)
+            weights = safetensors.numpy.load(self.weights_file)
         except safetensors.SafetensorError as error:
             raise ModelError(f"model {self.name} has a damaged {WEIGHTS_FILE}: {error}") from None
+        if not all(np.isfinite(array).all() for array in weights.values()):
+            raise ModelError(f"model {self.name} has weights that are not finite")
+        return weights
 
     @cached_property
     def fingerprint(self) -> int:

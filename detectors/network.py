@@ -1,22 +1,17 @@
-"""The torch half of a detector, and the one place that turns a model file into one."""
+"""The torch half of a detector."""
 
 from abc import ABC, abstractmethod
-from collections import OrderedDict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 
 from detectors.base import Arrays, History
-from detectors.errors import TocsinError
-from detectors.model import Model, ModelError
-from detectors.registry import entry, network_class, settings_of
+from detectors.model import Model
+from detectors.registry import built, network_class
 
 Tensors = dict[str, torch.Tensor]
-# Enough for every group of a deployment to stay loaded across a promotion.
-LOADED_NETWORKS = 64
 
 
 class Lessons(Protocol):
@@ -70,46 +65,16 @@ def to_tensors(arrays: Arrays, device: torch.device) -> Tensors:
 
 def load_network(model: Model) -> Network:
     """Build the model's network on the CPU, or refuse the model by name."""
-    detector = model.manifest.detector
-    weights = model.weights()
-    if not all(np.isfinite(array).all() for array in weights.values()):
-        raise ModelError(f"model {model.name} has weights that are not finite")
-    try:
-        network = network_class(detector)(settings_of(detector, model.manifest.settings))
+
+    def build(settings: Any, weights: Arrays) -> Network:
+        network = network_class(model.manifest.detector)(settings)
         network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-    except (TocsinError, RuntimeError) as error:
-        raise ModelError(f"model {model.name} does not fit {detector}: {' '.join(str(error).split())}") from None
-    return network.eval()
+        return network.eval()
+
+    return built(model, build)
 
 
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """A fast network's steps are so short that more threads would mostly wait for each other, at full load."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-
-
-class Runner:
-    """An `Infer` that runs networks in this process."""
-
-    def __init__(self, device: torch.device | None = None) -> None:
-        self.device = device or best_device()
-        self._networks: OrderedDict[int, Network] = OrderedDict()
-
-    def network(self, model: Model) -> Network:
-        if model.fingerprint not in self._networks:
-            self._networks[model.fingerprint] = load_network(model).to(self.device)
-            if len(self._networks) > LOADED_NETWORKS:
-                self._networks.popitem(last=False)
-        self._networks.move_to_end(model.fingerprint)
-        return self._networks[model.fingerprint]
-
-    def __call__(self, model: Model, inputs: Arrays) -> Arrays:
-        network = self.network(model)
-        with torch.inference_mode(), nullcontext() if entry(model.manifest.detector).slow else _one_thread():
-            outputs = network.infer(to_tensors(inputs, self.device))
-        return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}
+def answer(network: Network, device: str, inputs: Arrays) -> Arrays:
+    with torch.inference_mode():
+        outputs = network.infer(to_tensors(inputs, torch.device(device)))
+    return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}

@@ -1,14 +1,18 @@
-"""The detectors by name. Their halves are imported on demand, so that only workers pay for torch."""
+"""The detectors by name. Their halves are imported on demand, so that only those who need torch pay for it."""
 
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from detectors.errors import TocsinError
 
 if TYPE_CHECKING:
+    from detectors.base import Arrays
     from detectors.model import Model
+
+Built = TypeVar("Built")
 
 DEFAULT_DETECTOR = "cs-lstm"
 SHIPPED_FOLDER = Path(__file__).parent / "shipped"
@@ -20,6 +24,7 @@ class Entry(NamedTuple):
     network: str
     shipped: str  # the folder of the weights that score a series with no model of its own
     slow: bool = False  # its series get partitions and a queue of their own
+    on_cpu: str | None = None  # the same network without torch, made from its settings and weights
 
 
 DETECTORS = {
@@ -28,6 +33,7 @@ DETECTORS = {
         "detectors.cs_lstm.scorer:CsLstmScorer",
         "detectors.cs_lstm.network:CsLstm",
         shipped="cs-lstm",
+        on_cpu="detectors.cs_lstm.on_cpu:OnCpu",
     ),
     "curriculum": Entry(
         "detectors.diffusion.settings:CurriculumSettings",
@@ -73,6 +79,17 @@ def settings_of(detector: str, values: dict[str, Any], preset: str = "default") 
     except msgspec.ValidationError as error:
         known = ", ".join(settings_class.__struct_fields__)
         raise TocsinError(f"bad setting for {detector}: {error}. Its settings are {known}") from None
+
+
+def built(model: "Model", build: Callable[[Any, "Arrays"], Built]) -> Built:
+    """What `build` makes of the model's settings and weights. A model that does not suit it is refused by name."""
+    from detectors.model import ModelError
+
+    detector, weights = model.manifest.detector, model.weights()
+    try:
+        return build(settings_of(detector, model.manifest.settings), weights)
+    except (TocsinError, RuntimeError) as error:
+        raise ModelError(f"model {model.name} does not fit {detector}: {' '.join(str(error).split())}") from None
 
 
 @cache

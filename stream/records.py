@@ -6,19 +6,47 @@ can be years apart, and one of them can be wrong.
 
 from dataclasses import dataclass
 
+import msgspec
+import numpy as np
+
 from stream.samples import Samples
 
 
-@dataclass(frozen=True)
-class Block:
-    """Samples from one input partition. Their `origin` is their offset there."""
+class Part(msgspec.Struct, array_like=True, gc=False):
+    """Adjacent cells of a block, from one input partition. Their `origin` is their offset there."""
 
-    samples: Samples
+    cells: int
     # The wall clock if the router had caught up with that partition, else the latest Kafka timestamp among these
     # records, capped at the wall clock.
     sent_ms: int
     topic: str = ""
     partition: int = 0
+    # These let a reader recognise samples that a restarted router sends again.
+    epoch: int = 0  # grows whenever the offsets of the input partition start over; 0 if no router wrote this
+    next_offset: int = 0  # with this part, its partition of the log has every sample from below this input offset
+
+
+@dataclass(frozen=True)
+class Block:
+    samples: Samples
+    parts: list[Part]
+
+    @classmethod
+    def of(cls, samples: Samples, sent_ms: int, topic: str = "", partition: int = 0) -> "Block":
+        return cls(samples, [Part(len(samples), sent_ms, topic, partition)])
+
+    def per_cell(self, per_part: list[int] | np.ndarray) -> np.ndarray:
+        return np.repeat(per_part, [part.cells for part in self.parts])
+
+    def take(self, cells: np.ndarray) -> "Block":
+        """The cells at these indexes, which are in order."""
+        ends = np.searchsorted(cells, np.cumsum([part.cells for part in self.parts])).tolist()
+        parts = [
+            msgspec.structs.replace(part, cells=end - start)
+            for part, start, end in zip(self.parts, [0, *ends], ends, strict=False)
+            if end > start
+        ]
+        return Block(self.samples.take(cells), parts)
 
 
 @dataclass(frozen=True)

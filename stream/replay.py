@@ -1,12 +1,12 @@
 """The engine without Kafka: for files, calibration and evaluation."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
 
 import numpy as np
 
 from detectors.base import History, Infer
 from detectors.model import Model
+from detectors.runner import Runner
 from stream.engine.catalog import Catalog
 from stream.engine.engine import FILE_SENT_MS, Engine
 from stream.engine.intake import Intake
@@ -21,14 +21,7 @@ def replay(
     chunks: Iterable[Samples], settings: Settings, model: Model | None = None, infer: Infer | None = None
 ) -> Iterator[Output]:
     """Score chunks that have each series in time order from one to the next. Without a `model`, rules choose."""
-    # A file that cannot be read is refused before the seconds that torch takes to import.
-    chunks = iter(chunks)
-    chunks = chain(list(islice(chunks, 1)), chunks)
-    if infer is None:
-        from detectors.network import Runner
-
-        infer = Runner()
-    engine, shaper = Engine(settings, infer, model=model), Shaper(settings.rules())
+    engine, shaper = Engine(settings, infer or Runner(), model=model), Shaper(settings.rules())
     for chunk in chunks:
         yield engine.process_file_chunk(shaper.apply(chunk))
     yield engine.finish()
@@ -39,7 +32,7 @@ def histories(chunks: Iterable[Samples], settings: Settings, *, shaped: bool = F
     catalog, shaper = Catalog(settings.rules(), settings.max_series), Shaper(settings.rules())
     intake, parts = Intake(catalog), []
     for chunk in chunks:
-        intake.admit([Block(chunk if shaped else shaper.apply(chunk), FILE_SENT_MS)])
+        intake.admit([Block.of(chunk if shaped else shaper.apply(chunk), FILE_SENT_MS)])
         intake.release()
         if frame := intake.frame():
             sample = frame.sample_of_cell

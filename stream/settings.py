@@ -51,7 +51,7 @@ class Settings(BaseSettings):
     http_port: int = Field(8080, ge=0, le=65535)
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
-    batch_wait: Duration = Field(timedelta(milliseconds=20), le=timedelta(seconds=1))
+    batch_wait: Duration = Field(timedelta(milliseconds=100), le=timedelta(seconds=1))
     workers: int | None = Field(None, ge=1, le=256)  # per detector; by default one, or one per GPU
     worker_timeout: Duration = Field(timedelta(seconds=30), ge=timedelta(seconds=1))
     checkpoint_every: Duration = timedelta(minutes=1)

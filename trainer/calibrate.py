@@ -10,8 +10,8 @@ import numpy as np
 from detectors.base import Frame, History, Infer, Names
 from detectors.errors import TocsinError
 from detectors.model import Calibration, Model
-from detectors.network import Runner
 from detectors.registry import entry, scorer_class, settings_of, shipped_model
+from detectors.runner import Runner
 from stream.engine.engine import batches
 from stream.engine.thresholds import STRETCH, TAIL_SHARE
 from trainer.sources import generated

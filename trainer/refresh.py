@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from detectors.base import History
 from detectors.errors import TocsinError
 from detectors.model import Model, ModelError
-from detectors.network import Runner, load_network
 from detectors.registry import settings_of, shipped_model
+from detectors.runner import Runner
 from stream.settings import Settings
 from stream.store import ModelStore, Verdict, check_detector
 from trainer.fit import fit, starting_point
@@ -51,7 +51,7 @@ def _serving(store: ModelStore, group: str, detector: str) -> Model:
         try:
             model = store.load(name)
             check_detector(model, group, detector)
-            load_network(model)
+            Runner("cpu").load(model)
             return model
         except ModelError as error:
             log.warning("passed over a promoted model", model=name, cause=str(error))

@@ -1,14 +1,14 @@
-"""The two branches. Each weighs the plain forecasts, corrects the result, and says how sure it is."""
+"""The network in torch, for training and for GPUs."""
 
 from collections.abc import Sequence
 
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
 from detectors.base import History
+from detectors.cs_lstm import branches
 from detectors.cs_lstm import trackers as t
 from detectors.cs_lstm.lessons import Runs
-from detectors.cs_lstm.plain import FORECASTS, SLOW_FORECASTS
-from detectors.cs_lstm.recurrence import State, WindowLstm
 from detectors.cs_lstm.settings import Settings
 from detectors.network import Lessons, Network, Recipe, Tensors
 
@@ -16,66 +16,52 @@ DEGREES_OF_FREEDOM = 5
 # Of the training runs, the share that start where one of the last batch ended. The rest start from zero.
 CARRIED_SHARE = 0.85
 
+State = tuple[torch.Tensor, torch.Tensor]
 
-class Head(torch.nn.Module):
-    def __init__(self, inputs: int, width: int, forecasts: int) -> None:
+
+class WindowLstm(torch.nn.Module):
+    def __init__(self, branch: branches.Branch) -> None:
         super().__init__()
-        self.forecasts = forecasts
-        self.from_state = torch.nn.Linear(width, width)
-        self.from_inputs = torch.nn.Linear(inputs, width, bias=False)
-        self.out = torch.nn.Linear(width, forecasts + 2)
-        torch.nn.init.zeros_(self.out.weight)
-        torch.nn.init.zeros_(self.out.bias)
+        self.expand: torch.Tensor
+        self.register_buffer("expand", torch.from_numpy(branch.expansion()), persistent=False)
+        self.lstm = torch.nn.LSTM(self.expand.shape[1], branch.width, batch_first=True)
 
-    def forward(self, state: torch.Tensor, features: torch.Tensor, plain: torch.Tensor) -> torch.Tensor:
-        """Mean and spread by step, in units of the step's scale.
+    def forward(self, inputs: torch.Tensor, state: State | None = None) -> tuple[torch.Tensor, State]:
+        """Runs of one length, from zero state unless one is given."""
+        return self.lstm(inputs @ self.expand, state)
 
-        `plain` has its columns along the first axis, since reductions over a short last axis are slow.
-        """
-        hidden = self.from_state(state).addmm_(features, self.from_inputs.weight.T).relu_()
-        out = torch.addmm(self.out.bias[:, None], self.out.weight, hidden.T)
-        offsets = plain[t.OFFSETS : t.OFFSETS + self.forecasts]
-        errors = plain[t.USUAL_ERRORS : t.USUAL_ERRORS + self.forecasts]
-        # Untrained, this trusts each forecast by its record.
-        weights = torch.softmax(out[2:].sub(errors.log(), alpha=2) * 2, 0)
-        usual_error = (weights * errors).sum(0)
-        mean = (weights * offsets).sum(0) + out[0] * usual_error
-        spread = usual_error * torch.exp(out[1].clamp(-4, 6)) + plain[t.FLOOR]
-        return torch.stack([mean, spread], 1)
+    def resume(self, inputs: torch.Tensor, first: torch.Tensor, h: torch.Tensor, c: torch.Tensor) -> torch.Tensor:
+        """A `branches.Resume`. torch's `pack_sequence` would run Python for each run, or pad all to the longest."""
+        first = first.cpu()
+        lengths = first.diff()
+        longest_first, run = lengths.argsort(descending=True), torch.repeat_interleave(lengths)
+        step = torch.arange(len(run)) - first[run]
+        order = (step * len(lengths) + longest_first.argsort()[run]).argsort().to(inputs.device)
+        runs = PackedSequence(inputs[order] @ self.expand, step.bincount(), longest_first.to(inputs.device))
+        out, (h[None], c[None]) = self.lstm(runs, (h[None], c[None]))
+        return out.data[order.argsort()]
+
+
+def _head(branch: branches.Branch) -> torch.nn.Module:
+    layers = {
+        "from_state": torch.nn.Linear(branch.width, branch.width),
+        "from_inputs": torch.nn.Linear(branch.features, branch.width, bias=False),
+        "out": torch.nn.Linear(branch.width, branch.forecasts + 2),
+    }
+    for weights in layers["out"].parameters():
+        torch.nn.init.zeros_(weights)
+    return torch.nn.ModuleDict(layers)
 
 
 class CsLstm(Network):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.context = WindowLstm(t.WINDOW - t.WOBBLE, 1, settings.context, settings.context_width, settings.fft)
-        self.seasonal = WindowLstm(0, t.SEASONAL_VIEWS, settings.block, settings.seasonal_width, settings.fft)
-        self.context_head = Head(t.WINDOW - t.WOBBLE + settings.context, settings.context_width, FORECASTS)
-        self.seasonal_head = Head(t.LATEST_OFFSETS, settings.seasonal_width, SLOW_FORECASTS)
+        self.context, self.seasonal = map(WindowLstm, branches.sizes(settings))
+        self.context_head, self.seasonal_head = map(_head, branches.sizes(settings))
         self._carried: State | None = None
 
-    def _forecast(
-        self, plain: torch.Tensor, features: torch.Tensor, context: torch.Tensor, season: torch.Tensor
-    ) -> torch.Tensor:
-        """Steps by branch (contextual, seasonal) by mean and spread."""
-        plain = plain.T.contiguous()
-        branches = [
-            self.context_head(context, features[:, t.WOBBLE :], plain),
-            self.seasonal_head(season, features[:, : t.LATEST_OFFSETS], plain),
-        ]
-        return torch.stack(branches, 1)
-
     def infer(self, inputs: Tensors) -> Tensors:
-        readings, length = inputs["windows"].shape[:2]
-        # `season_of_step` counts the runs' earlier readings first, then those of this batch.
-        seasons = torch.cat([inputs["season"], inputs["season"].new_zeros(readings, self.settings.seasonal_width)])
-        if readings:
-            read, first = seasons[-readings:], torch.arange(readings + 1) * length
-            self.seasonal.resume(inputs["windows"].flatten(2).flatten(0, 1), first, read, torch.zeros_like(read))
-        h, c, features = inputs["h"].clone(), inputs["c"].clone(), inputs["features"]
-        context = self.context.resume(features[:, t.WOBBLE :], inputs["first"].cpu(), h, c)
-        season = seasons.index_select(0, inputs["season_of_step"])
-        forecast = self._forecast(inputs["plain"], features, context, season)
-        return {"forecast": forecast, "h": h, "c": c, "season": season.index_select(0, inputs["first"][1:] - 1)}
+        return branches.answer(torch, dict(self.named_parameters()), self.context.resume, self.seasonal.resume, inputs)
 
     def lessons(self, histories: Sequence[History], disturbed: Sequence[History]) -> Lessons:
         return Runs(histories, disturbed, self.settings)
@@ -89,7 +75,8 @@ class CsLstm(Network):
             kept = (torch.rand(len(features), 1, device=features.device) < CARRIED_SHARE).float()
             self._carried = state[0].detach() * kept, state[1].detach() * kept
         season = self.seasonal(batch["windows"].flatten(2))[0][:, -1][batch["season_of_step"].flatten()]
-        mean, spread = self._forecast(batch["plain"].flatten(0, 1), features.flatten(0, 1), context, season).unbind(2)
+        steps = batch["plain"].flatten(0, 1), features.flatten(0, 1), context, season
+        mean, spread = branches.forecast(torch, dict(self.named_parameters()), *steps).unbind(2)
         z = (batch["target"].reshape(-1, 1) - mean) / spread
         # Student's t: an incident left in the history pulls little.
         return (torch.log(spread) + (DEGREES_OF_FREEDOM + 1) / 2 * torch.log1p(z * z / DEGREES_OF_FREEDOM)).mean()

@@ -15,9 +15,8 @@ from stream.kafka.wire import Fetched, Wire
 IDLE_WAIT_MS = 500
 # A partition that is left out of a fetch for want of room cannot get in until that returns.
 CROWDED_WAIT_MS = 25
-# A round of routing and scoring costs milliseconds however little it carries. So a trickle may gather for this long,
-# until it has the size of about 80 samples.
-TRICKLE_WAIT_MS, TRICKLE_BYTES = 250, 8192
+# A trickle may gather for this many pauses more.
+TRICKLE_PAUSES = 2
 
 
 @dataclass(eq=False)
@@ -35,7 +34,8 @@ Fetch = list[tuple[AnyCursor, Fetched]]
 class Fetcher(Generic[AnyCursor]):
     """A broker is asked again once its last answer has been dealt with: that is the backpressure.
 
-    While nothing is behind, it is asked at most once in `pause_s`, and a trickle less often, so that batches form.
+    A round costs milliseconds however little it carries. So while nothing is behind, a broker is asked at most once in
+    `pause_s`, and less often while it has under `trickle_bytes`.
     """
 
     def __init__(
@@ -45,8 +45,10 @@ class Fetcher(Generic[AnyCursor]):
         cursors: Callable[[], Iterable[AnyCursor]],
         deliver: Callable[[TopicPartition, Fetch[AnyCursor]], Awaitable[None]],
         pause_s: float = 0,
+        trickle_bytes: int = 1,
     ) -> None:
         self._wire, self._lane, self._cursors, self._deliver, self._pause_s = wire, lane, cursors, deliver, pause_s
+        self._trickle = int(TRICKLE_PAUSES * pause_s * 1000), trickle_bytes
         self._asking: dict[int, list[AnyCursor]] = {}
         self._flowing: set[int] = set()  # brokers whose last answer had records, and left none behind
         self._changed = asyncio.Event()
@@ -66,7 +68,7 @@ class Fetcher(Generic[AnyCursor]):
                     ready = [cursor for cursor in cursors if cursor.has_room and cursor not in busy]
                     if ready and node not in self._asking:
                         self._asking[node] = ready
-                        patience = (TRICKLE_WAIT_MS, TRICKLE_BYTES) if node in self._flowing else (IDLE_WAIT_MS, 1)
+                        patience = self._trickle if node in self._flowing else (IDLE_WAIT_MS, 1)
                         patience = patience if len(ready) == len(cursors) else (CROWDED_WAIT_MS, 1)
                         tasks.create_task(self._ask(node, ready, *patience))
                 with suppress(TimeoutError):

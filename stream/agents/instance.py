@@ -31,6 +31,7 @@ FIND_TOPICS_S = 5
 DRAIN_LIMIT_S = 5
 COMMIT_LIMIT_S = 5
 HANDOVER_LIMIT_S = 20
+TRICKLE_BYTES = 8192  # about 80 samples, for each partition of the log
 _COMMIT = "commit offsets"
 
 log = structlog.get_logger()
@@ -53,7 +54,7 @@ class Instance:
         self._scoring: dict[int, asyncio.Task[None]] = {}
         self._announced: dict[str, str] = {}
         self._input_fetcher: Fetcher[Source] = Fetcher(
-            wire, "input", self._sources, self._deliver, settings.batch_wait.total_seconds()
+            wire, "input", self._sources, self._deliver, settings.batch_wait.total_seconds(), TRICKLE_BYTES * partitions
         )
         self._log_fetcher: Fetcher[Cursor] = Fetcher(wire, "samples", self._cursors, self._deliver)
         self._shared = Shared(

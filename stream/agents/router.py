@@ -4,24 +4,23 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 
 import msgspec
-import numpy as np
 import structlog
 from aiokafka.structs import OffsetAndMetadata, TopicPartition
 
 from stream.agents.fetcher import Cursor, Fetch
 from stream.agents.metrics import Metrics
 from stream.agents.outbox import Outbox, Parcel
+from stream.agents.sorting import Arrival, Sizes, sort_input
 from stream.engine.shaping import Shaper
-from stream.events import Output, Rejection
+from stream.events import Output
 from stream.formats.base import Decoder, RegistryUnavailable
 from stream.formats.inputs import Input
 from stream.formats.registry import decoder_for
-from stream.kafka.batches import MAX_VALUE_BYTES
-from stream.kafka.log import Routed, encode_record, encode_within
+from stream.kafka.log import encode_record
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Fetched, Wire, now_ms
 from stream.records import Progress, Record, Tick
@@ -119,7 +118,8 @@ class Router:
             wall_ms = now_ms()
             parcel, sizes = await self._prepare(fetch, wall_ms)
             await self._outbox.send(parcel)
-            for (source, fetched), (samples, values) in zip(fetch, sizes, strict=True):
+            for source, fetched in fetch:
+                samples, values = sizes.get(source.place, (0, 0))
                 self._advance(source, fetched, wall_ms, values)
                 self._metrics.received.labels(source.place.topic).inc(samples)
             self._pace()
@@ -140,9 +140,9 @@ class Router:
         chosen = range(self._partitions) if partitions is None else partitions
         await self._wire.send([b for own in chosen for b in self._wire.batches(self._samples_topic, values, None, own)])
 
-    async def _prepare(self, fetch: Fetch[Source], wall_ms: int) -> tuple[Parcel, list[tuple[int, int]]]:
+    async def _prepare(self, fetch: Fetch[Source], wall_ms: int) -> tuple[Parcel, Sizes]:
         if not any(fetched.records.values or fetched.records.unreadable for _, fetched in fetch):
-            return Parcel(), [(0, 0)] * len(fetch)
+            return Parcel(), {}
         while True:
             try:
                 prepared = await asyncio.to_thread(self._decode, fetch, wall_ms)
@@ -153,29 +153,13 @@ class Router:
                 self._wire.troubles.end(_REGISTRY)
                 return prepared
 
-    def _decode(self, fetch: Fetch[Source], wall_ms: int) -> tuple[Parcel, list[tuple[int, int]]]:
-        """Also returns how many samples and values each partition gave."""
-        blocks: list[list[bytes]] = [[] for _ in range(self._partitions)]
-        output, sizes = Output(), []
-        for source, fetched in fetch:
-            records, (topic, partition) = fetched.records, source.place
-            output.rejections += [Rejection("malformed", why, topic, partition, at) for at, why in records.unreadable]
-            if not records.values:
-                sizes.append((0, 0))
-                continue
-            samples, rejected = source.decoder.decode(records.values, records.times_ms)
-            output.rejections += [
-                Rejection(cause, reason, topic, partition, int(records.offsets[index]), records.values[index])
-                for index, cause, reason in rejected
-            ]
-            sizes.append((len(samples.cuts()) + bool(len(samples)), len(samples)))
-            samples = self._shaper.apply(replace(samples, origin=records.offsets[samples.origin]))
-            owners = self._shaper.partitions(samples, self._partitions)
-            about = _sent_ms(fetched, wall_ms), topic, partition, source.state.epoch, records.next_offset
-            for owner in np.flatnonzero(np.bincount(owners)).tolist():
-                block = Routed(samples.take(np.flatnonzero(owners == owner)), *about)
-                blocks[owner] += encode_within(block, MAX_VALUE_BYTES)
-        parcel = self._outbox.parcel(output)
+    def _decode(self, fetch: Fetch[Source], wall_ms: int) -> tuple[Parcel, Sizes]:
+        arrivals = [
+            Arrival(source.place, fetched.records, source.decoder, _sent_ms(fetched, wall_ms), source.state.epoch)
+            for source, fetched in fetch
+        ]
+        blocks, rejections, sizes = sort_input(arrivals, self._shaper, self._partitions)
+        parcel = self._outbox.parcel(Output(rejections=rejections))
         for owner, values in enumerate(blocks):
             parcel.batches += self._wire.batches(self._samples_topic, values, partition=owner)
         return parcel, sizes
@@ -228,4 +212,4 @@ class Router:
 
 def _sent_ms(fetched: Fetched, wall_ms: int) -> int:
     caught_up = fetched.records.next_offset >= fetched.end_offset
-    return wall_ms if caught_up else min(int(fetched.records.times_ms.max()), wall_ms)
+    return wall_ms if caught_up or not fetched.records.values else min(int(fetched.records.times_ms.max()), wall_ms)

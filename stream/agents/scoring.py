@@ -139,7 +139,7 @@ def rehearse(detectors: Iterable[str], infer: Infer) -> None:
     count = 130
     zeros, time_ms = np.zeros(count, np.int32), np.arange(count) * 1000
     samples = Samples([series_key("x", {})], ["value"], zeros, zeros, time_ms, np.sin(time_ms), zeros > 0, time_ms)
-    records: list[Record] = [Block(samples, 1), Tick(1, {"x": 1}, [Progress("x", 0, 60_000, 1)])]
+    records: list[Record] = [Block.of(samples, 1), Tick(1, {"x": 1}, [Progress("x", 0, 60_000, 1)])]
     for detector in detectors:
         Engine(Settings.model_construct(detector=detector), infer).process(records)
     unpack(pack([b""], 0, [b""], partitions=2)[0][1], 0)

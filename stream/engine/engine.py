@@ -106,7 +106,7 @@ class Engine:
 
     def process_file_chunk(self, samples: Samples) -> Output:
         """Samples that no earlier one can follow, so that none need be held."""
-        self._output.rejections += self._intake.admit([Block(samples, FILE_SENT_MS)]) + self._intake.release()
+        self._output.rejections += self._intake.admit([Block.of(samples, FILE_SENT_MS)]) + self._intake.release()
         return self._take_output()
 
     def finish(self) -> Output:

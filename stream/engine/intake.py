@@ -42,27 +42,29 @@ class Intake:
         if not blocks:
             return []
         # Blocks are small, so everything below is done once for all of them.
-        parts = [block.samples for block in blocks]
-        sizes = list(map(len, parts))
-        keys = list(chain.from_iterable(part.keys for part in parts))
-        channels = list(dict.fromkeys(chain.from_iterable(part.channels for part in parts)))
-        key_starts = np.cumsum([0] + [len(part.keys) for part in parts[:-1]])
-        series = np.concatenate([part.series for part in parts]) + np.repeat(key_starts, sizes)
+        pieces = [block.samples for block in blocks]
+        sizes = list(map(len, pieces))
+        keys = list(chain.from_iterable(piece.keys for piece in pieces))
+        channels = list(dict.fromkeys(chain.from_iterable(piece.channels for piece in pieces)))
+        key_starts = np.cumsum([0] + [len(piece.keys) for piece in pieces[:-1]])
+        series = np.concatenate([piece.series for piece in pieces]) + np.repeat(key_starts, sizes)
         channel = np.zeros(len(series), np.int32)
         if len(channels) > 1:
             index_of = {name: index for index, name in enumerate(channels)}
             channel = np.concatenate(
-                [np.array([index_of[name] for name in part.channels])[part.channel] for part in parts]
+                [np.array([index_of[name] for name in piece.channels])[piece.channel] for piece in pieces]
             )
 
         cells = np.zeros(len(series), order.CELL)
         for column in ("time_ms", "origin", "counter"):
-            cells[column] = np.concatenate([getattr(part, column) for part in parts])
-        value = np.concatenate([part.value for part in parts])
+            cells[column] = np.concatenate([getattr(piece, column) for piece in pieces])
+        value = np.concatenate([piece.value for piece in pieces])
         cells["value"] = np.where(np.isfinite(value), value, np.nan)
-        sources = [self._sources.setdefault((block.topic, block.partition), len(self._sources)) for block in blocks]
-        cells["source"], cells["routed_ms"] = np.repeat(sources, sizes), self.wall_ms
-        cells["sent_ms"] = np.repeat([block.sent_ms for block in blocks], sizes)
+        parts = [part for block in blocks for part in block.parts]
+        sources = [self._sources.setdefault((part.topic, part.partition), len(self._sources)) for part in parts]
+        counts = [part.cells for part in parts]
+        cells["source"], cells["routed_ms"] = np.repeat(sources, counts), self.wall_ms
+        cells["sent_ms"] = np.repeat([part.sent_ms for part in parts], counts)
         cells["series"], cells["channel"] = self.catalog.rows(keys, channels, series, channel)
 
         rejections = []

@@ -38,7 +38,7 @@ Faults = list[tuple[int, Fault]]  # by record index
 
 
 class Decoded(NamedTuple):
-    samples: Samples
+    samples: Samples  # in order of record
     rejected: list[tuple[int, str, str]]  # record index, cause, reason; at most one for a record
 
 

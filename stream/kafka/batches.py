@@ -40,6 +40,7 @@ class Records(NamedTuple):
     times_ms: np.ndarray  # int64
     next_offset: int  # where to fetch next; beyond the last record after compaction or a transaction's marker
     unreadable: list[tuple[int, str]]  # batches passed over: their first offset, and why
+    size_bytes: int  # of the values, about
 
 
 def unpack(data: bytes, from_offset: int, aborted: Iterable[tuple[int, int]] = ()) -> Records:
@@ -62,7 +63,7 @@ def unpack(data: bytes, from_offset: int, aborted: Iterable[tuple[int, int]] = (
             batches, next_offset = batches[:done], int(batches["base"][done])
     packed, offsets, times_ms, damaged = _read_records(buffer, batches, from_offset)
     unreadable += [(offset, "its record batch is damaged") for offset in damaged]
-    return Records(msgspec.msgpack.decode(packed.data), offsets, times_ms, next_offset, unreadable)
+    return Records(msgspec.msgpack.decode(packed.data), offsets, times_ms, next_offset, unreadable, len(packed))
 
 
 def _inflate(data: bytes, batches: np.ndarray, unreadable: list[tuple[int, str]]) -> tuple[np.ndarray, int]:

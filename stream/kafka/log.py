@@ -1,14 +1,13 @@
 """The records of the samples topic as bytes: a version byte, then one msgpack value."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
 from detectors.errors import TocsinError
-from stream.records import Block, Record, Switch, Tick
+from stream.records import Block, Part, Record, Switch, Tick
 from stream.samples import Samples
 
 FORMAT_VERSION = 1
@@ -27,21 +26,8 @@ class NewerFormat(TocsinError):
     """Something stored by a later version of tocsin."""
 
 
-@dataclass(frozen=True)
-class Routed(Block):
-    """A block with what `Marks` needs to recognise it when a restarted router sends its samples again."""
-
-    epoch: int = 0  # grows whenever the offsets of its input partition start over
-    next_offset: int = 0  # with this block, its partition of the log has every sample from below this input offset
-
-
 class _Block(msgspec.Struct, tag=0, array_like=True):
-    sent_ms: int
-    topic: str
-    partition: int
-    epoch: int
-    next_offset: int
-    cells: int
+    parts: list[Part]
     body_bytes: int
     body: bytes  # zstd of the columns, then the keys and channel names in msgpack
 
@@ -65,16 +51,14 @@ def encode_record(record: Record) -> bytes:
         samples = record.samples
         columns = [np.ascontiguousarray(getattr(samples, name), dtype).data for name, dtype in _COLUMNS.items()]
         body = b"".join([*columns, _encode((samples.keys, samples.channels))])
-        place = (record.epoch, record.next_offset) if isinstance(record, Routed) else (0, 0)
-        packed = _ZSTD.compress(body, asbytes=True)
-        stored = _Block(record.sent_ms, record.topic, record.partition, *place, len(samples), len(body), packed)
+        stored = _Block(record.parts, len(body), _ZSTD.compress(body, asbytes=True))
     else:
         stored = _Tick(record) if isinstance(record, Tick) else _Switch(record)
     return bytes([FORMAT_VERSION]) + _encode(stored)
 
 
-def encode_within(block: Routed, limit_bytes: int) -> Iterator[bytes]:
-    """The block as one record, or cut between samples into as many as it takes. Its cells are in order of offset."""
+def encode_within(block: Block, limit_bytes: int) -> Iterator[bytes]:
+    """The block as one record, or cut between samples into as many as it takes. A part is in order of offset."""
     samples = block.samples
     if len(samples) * _CELL_BYTES + sum(map(len, samples.keys)) <= _MAX_BODY_BYTES // 8:
         encoded = encode_record(block)
@@ -83,9 +67,11 @@ def encode_within(block: Routed, limit_bytes: int) -> Iterator[bytes]:
             return
     cuts = samples.cuts()
     cut = int(cuts[len(cuts) // 2]) if len(cuts) else len(samples) // 2
-    first, second = samples.take(np.arange(cut)), samples.take(np.arange(cut, len(samples)))
-    yield from encode_within(replace(block, samples=first, next_offset=int(second.origin[0])), limit_bytes)
-    yield from encode_within(replace(block, samples=second), limit_bytes)
+    first, second = block.take(np.arange(cut)), block.take(np.arange(cut, len(samples)))
+    if len(first.parts) + len(second.parts) > len(block.parts):
+        first.parts[-1].next_offset = int(second.samples.origin[0])
+    yield from encode_within(first, limit_bytes)
+    yield from encode_within(second, limit_bytes)
 
 
 def decode_record(data: bytes) -> Record:
@@ -98,23 +84,24 @@ def decode_record(data: bytes) -> Record:
         stored = _decode(memoryview(data)[1:])
         if not isinstance(stored, _Block):
             return stored.tick if isinstance(stored, _Tick) else stored.switch
-        fields = _samples_of(stored), stored.sent_ms, stored.topic, stored.partition
+        return Block(_samples_of(stored), stored.parts)
     except (ValueError, OSError, msgspec.DecodeError) as error:
         raise LogError(f"not a record of the samples topic: {error}") from None
-    return Routed(*fields, stored.epoch, stored.next_offset) if stored.epoch else Block(*fields)
 
 
 def _samples_of(stored: _Block) -> Samples:
-    if not 0 <= stored.cells * _CELL_BYTES <= stored.body_bytes <= _MAX_BODY_BYTES:
+    sizes = [part.cells for part in stored.parts]
+    cells = sum(sizes)
+    if min(sizes, default=0) < 0 or not cells * _CELL_BYTES <= stored.body_bytes <= _MAX_BODY_BYTES:
         raise ValueError("its size is out of range")
     body = memoryview(_ZSTD.decompress(stored.body, stored.body_bytes))
     columns, start = {}, 0
     for name, dtype in _COLUMNS.items():
-        columns[name] = np.frombuffer(body, dtype, stored.cells, start)
+        columns[name] = np.frombuffer(body, dtype, cells, start)
         start += columns[name].nbytes
     keys, channels = _decode_names(body[start:])
     for indexes, names in ((columns["series"], keys), (columns["channel"], channels)):
-        if stored.cells and indexes.view("<u4").max() >= len(names):
+        if cells and indexes.view("<u4").max() >= len(names):
             raise ValueError("an index is out of range")
     return Samples(keys, channels, **columns)
 
@@ -129,14 +116,16 @@ class Marks(msgspec.Struct):
     seen: dict[str, tuple[int, int]] = {}  # by "topic/partition": the epoch, and the next offset
 
     def unseen(self, record: Record) -> Record | None:
-        if not isinstance(record, Routed):
+        if not isinstance(record, Block):
             return record
-        source = f"{record.topic}/{record.partition}"
-        epoch, next_offset = self.seen.get(source, (0, 0))
-        self.seen[source] = max((epoch, next_offset), (record.epoch, record.next_offset))
-        if record.epoch != epoch:
-            return record
-        fresh = record.samples.origin >= next_offset
+        fresh = record.samples.origin >= record.per_cell(list(map(self._first_unseen, record.parts)))
         if fresh.all():
             return record
-        return replace(record, samples=record.samples.take(fresh)) if fresh.any() else None
+        return record.take(np.flatnonzero(fresh)) if fresh.any() else None
+
+    def _first_unseen(self, part: Part) -> int:
+        """An offset. The part counts as seen from now on."""
+        source = f"{part.topic}/{part.partition}"
+        epoch, next_offset = self.seen.get(source, (0, 0))
+        self.seen[source] = max((epoch, next_offset), (part.epoch, part.next_offset))
+        return next_offset if part.epoch == epoch else 0

@@ -7,6 +7,7 @@ import threading
 
 from detectors.base import Arrays
 from detectors.model import MANIFEST_FILE, WEIGHTS_FILE, Model, ModelError
+from detectors.runner import LOADED_NETWORKS, Runner, gpu_count
 from stream.memory import collect_rarely, keep_freed_memory
 from stream.workers.link import Link, Message
 
@@ -18,21 +19,18 @@ def _die_with_parent() -> None:
 
 
 def serve(link: Link, slot: int) -> None:
-    import torch
-
-    from detectors.network import LOADED_NETWORKS, Runner
-
-    torch.set_num_threads(1)
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = gpu_count()
     if gpus:
+        import torch
+
         torch.cuda.set_device(slot % gpus)
-    runner = Runner(torch.device("cuda", slot % gpus) if gpus else torch.device("cpu"))
+    runner = Runner(f"cuda:{slot % gpus}" if gpus else "cpu")
     models: dict[int, Model] = {}
 
     def answer(request: Message, arrays: Arrays) -> tuple[Message, Arrays]:
         if request.verb == "load":
             model = Model.parse(request.text, arrays[MANIFEST_FILE].tobytes(), arrays[WEIGHTS_FILE].tobytes())
-            runner.network(model)
+            runner.load(model)
             models[request.number] = model
             if len(models) > LOADED_NETWORKS:
                 del models[next(iter(models))]
@@ -41,7 +39,7 @@ def serve(link: Link, slot: int) -> None:
             return Message("unknown model"), {}
         return Message("done"), runner(models[request.number], arrays)
 
-    link.send(Message("ready", gpus, str(runner.device)))
+    link.send(Message("ready", gpus, runner.device))
     while True:
         request, arrays = link.receive()
         try:

@@ -1,31 +1,64 @@
+import msgspec
 import numpy as np
 import pytest
 import torch
 
+from detectors.cs_lstm.branches import Branch
 from detectors.cs_lstm.lessons import denoised_targets
-from detectors.cs_lstm.recurrence import WindowLstm
-from detectors.network import Runner
+from detectors.cs_lstm.network import CsLstm, WindowLstm
+from detectors.model import Calibration, Model
+from detectors.network import answer
 from detectors.registry import settings_of, shipped_model
+from detectors.runner import Runner
 from stream.engine.engine import Engine
 from stream.records import Switch
 from stream.replay import replay, samples_of
 from stream.settings import Settings
-from tests.support.scoring import DAY, Result, daily, noise, runner, score, series
+from tests.support.scoring import DAY, MINUTE_MS, START_MS, Result, daily, noise, runner, score, series
 from trainer.fit import fit
 
 
 @pytest.mark.parametrize("fft", [True, False])
-@pytest.mark.parametrize("way", ["resume", "resume_packed"])
-def test_resuming_runs_of_unequal_length_matches_the_lstm_that_was_trained(fft, way):
+def test_resuming_runs_of_unequal_length_matches_the_lstm_that_was_trained(fft):
     torch.manual_seed(0)
-    lstm, runs = WindowLstm(5, 2, 8, 12, fft), [4 * torch.randn(length, 21) for length in (9, 2, 30)]
+    lstm, runs = WindowLstm(Branch(5, 2, 8, fft, 12, 0, 0)), [4 * torch.randn(length, 21) for length in (9, 2, 30)]
     h, c = torch.zeros(3, 12), torch.zeros(3, 12)
     with torch.no_grad():
         whole = [lstm(run[None])[0][0] for run in runs]
-        heads = getattr(lstm, way)(torch.stack([run[0] for run in runs]), torch.arange(4), h, c)
-        tails = getattr(lstm, way)(torch.cat([run[1:] for run in runs]), torch.tensor([0, 8, 9, 38]), h, c)
+        heads = lstm.resume(torch.stack([run[0] for run in runs]), torch.arange(4), h, c)
+        tails = lstm.resume(torch.cat([run[1:] for run in runs]), torch.tensor([0, 8, 9, 38]), h, c)
     torch.testing.assert_close(heads, torch.stack([run[0] for run in whole]), atol=1e-5, rtol=0)
     torch.testing.assert_close(tails, torch.cat([run[1:] for run in whole]), atol=1e-5, rtol=0)
+
+
+def test_each_window_is_read_beside_its_fourier_transform():
+    inputs = noise(2 + 2 * 6)
+    windows = [(window, np.fft.rfft(window, norm="ortho").view(float)) for window in inputs[2:].reshape(2, 6)]
+    expected = np.concatenate([inputs[:2], *windows[0], *windows[1]])
+    np.testing.assert_allclose(inputs @ Branch(2, 2, 6, True, 4, 0, 0).expansion(), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("changes", [{}, {"fft": False, "context": 5, "block": 8, "seasonal_width": 24}])
+def test_numpy_on_a_cpu_answers_as_torch_does(changes):
+    settings, answered = settings_of("cs-lstm", changes), []
+    torch.manual_seed(0)
+    network = CsLstm(settings)
+    weights = {name: tensor.normal_(std=0.1).numpy() for name, tensor in network.state_dict().items()}
+    about = {"settings": msgspec.to_builtins(settings), "calibration": Calibration(1, 1)}
+
+    def both(model, inputs):
+        answered.append((Runner("cpu")(model, inputs), answer(network, "cpu", inputs)))
+        return answered[-1][0]
+
+    model = Model.build("random", weights, detector="cs-lstm", **about)
+    whole = samples_of([series(daily(rows) + noise(rows), str(rows)) for rows in (90, 400, 17)])
+    early = whole.time_ms < START_MS + 70 * MINUTE_MS
+    list(replay([whole.take(early), whole.take(~early)], Settings(), model, both))
+    assert len(answered) == 2
+    for ours, torchs in answered:
+        assert ours.keys() == torchs.keys()
+        for name, array in torchs.items():
+            np.testing.assert_allclose(ours[name], array, rtol=1e-4, atol=1e-4, strict=True)
 
 
 def test_denoising_shrinks_a_spike_and_leaves_the_rest():
@@ -77,7 +110,5 @@ def test_the_gpu_agrees_with_the_cpu():
         samples_of([series(daily(900) + noise(900, seed), str(seed)) for seed in range(5)]),
         shipped_model("cs-lstm"),
     )
-    cpu, gpu = (
-        Result(list(replay([chunk], Settings(), model, Runner(torch.device(name))))) for name in ("cpu", "cuda")
-    )
+    cpu, gpu = (Result(list(replay([chunk], Settings(), model, Runner(name)))) for name in ("cpu", "cuda"))
     np.testing.assert_allclose(gpu.score, cpu.score, atol=5e-3)

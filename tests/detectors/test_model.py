@@ -6,6 +6,7 @@ import pytest
 from detectors.model import MANIFEST_FILE, WEIGHTS_FILE, Model, ModelError
 from detectors.network import load_network
 from detectors.registry import DETECTORS, shipped_model
+from detectors.runner import Runner
 
 
 @pytest.fixture
@@ -38,10 +39,11 @@ def test_shipped_weights_are_small_and_from_generated_series(detector):
         (lambda folder: edit_manifest(folder, detector="oracle"), "unknown detector"),
     ],
 )
-def test_a_bad_model_is_refused_by_name(folder, damage, message):
+@pytest.mark.parametrize("load", [load_network, Runner("cpu").load])
+def test_a_bad_model_is_refused_by_name(folder, damage, message, load):
     damage(folder)
     with pytest.raises(ModelError, match=f"mine.*{message}"):
-        load_network(Model.load(folder))
+        load(Model.load(folder))
 
 
 def test_weights_that_are_not_finite_are_refused():

@@ -36,7 +36,7 @@ class Log:
         """One record, sent now."""
         self.offset += 1
         self.records.append(
-            Block(replace(cells(rows), origin=np.full(len(rows), self.offset)), self.now_ms, "in", partition)
+            Block.of(replace(cells(rows), origin=np.full(len(rows), self.offset)), self.now_ms, "in", partition)
         )
         self.last_input_ms = self.now_ms
 

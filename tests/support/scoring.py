@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detectors.base import History
-from detectors.network import Runner
+from detectors.runner import Runner
 from stream.replay import replay, samples_of
 from stream.samples import parse_key, series_key
 from stream.settings import Settings

@@ -25,7 +25,7 @@ def block(names, seconds, values=None, counter=False):
     seconds = np.array(seconds)
     column = np.array(seconds if values is None else values, float)[:, None]
     samples = samples_of([History(series_key(name, {}), ["value"], seconds * 1000, column) for name in names])
-    return Block(replace(samples, counter=samples.counter | counter), NOW_MS)
+    return Block.of(replace(samples, counter=samples.counter | counter), NOW_MS)
 
 
 def log(deployment, records, partition=0):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from detectors.model import Calibration
-from detectors.network import Runner
 from detectors.registry import settings_of, shipped_model
+from detectors.runner import Runner
 from stream.settings import Settings
 from tests.trainer.drift import drifting, scrambled
 from trainer.fit import fit

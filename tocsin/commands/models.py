@@ -151,11 +151,11 @@ def chosen_group(group: str | None, groups: dict[str, str]) -> str:
 
 def _check(model: "Model", group: str, detector: str) -> None:
     """Refuse now what running instances would refuse later."""
-    from detectors.network import load_network
+    from detectors.runner import Runner
     from stream.store import check_detector
 
     check_detector(model, group, detector)
-    load_network(model)
+    Runner("cpu").load(model)
 
 
 def _outcome(verdict: "Verdict") -> str:

@@ -184,7 +184,7 @@ def test_a_flood_of_new_series_is_turned_away_and_known_ones_are_still_scored(de
     assert instance.metric("tocsin_series") == instance.metric("tocsin_series_limit") == 400
 
 
-def test_all_input_ends_up_committed_and_only_the_workers_have_torch(deployment, instance):
+def test_all_input_ends_up_committed_and_torch_is_loaded_only_for_a_gpu(deployment, instance):
     deployment.send([b"one more"])
 
     def committed():
@@ -194,4 +194,5 @@ def test_all_input_ends_up_committed_and_only_the_workers_have_torch(deployment,
     assert instance.metric("tocsin_workers", detector="cs-lstm") == len(instance.workers()) == 1
     if (maps := Path(f"/proc/{instance.process.pid}/maps")).exists():
         assert "libtorch" not in maps.read_text()
-        assert "libtorch" in Path(f"/proc/{instance.workers()[0].pid}/maps").read_text()
+        worker_maps = Path(f"/proc/{instance.workers()[0].pid}/maps").read_text()
+        assert ("libtorch" in worker_maps) == ("libcuda.so" in worker_maps)

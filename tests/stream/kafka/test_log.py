@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream.kafka.log import LogError, Marks, NewerFormat, Routed, decode_record, encode_record, encode_within
-from stream.records import Block, Progress, Switch, Tick
+from stream.kafka.log import LogError, Marks, NewerFormat, decode_record, encode_record, encode_within
+from stream.records import Block, Part, Progress, Switch, Tick
 from stream.samples import Samples, series_key
 
 
@@ -26,7 +26,12 @@ def samples_at(offsets):
 
 
 def routed(offsets, epoch=1, partition=0):
-    return Routed(samples_at(offsets), 5, "in", partition, epoch, offsets[-1] + 1)
+    return Block(samples_at(offsets), [Part(len(offsets), 5, "in", partition, epoch, offsets[-1] + 1)])
+
+
+def shared(*blocks):
+    offsets = np.concatenate([block.samples.origin for block in blocks])
+    return Block(samples_at(offsets), [part for block in blocks for part in block.parts])
 
 
 @pytest.mark.parametrize("record", [Tick(9, {"in": 2}, [Progress("in", 1, 8, 7)]), Switch("pumps", "pumps@v2")])
@@ -34,11 +39,13 @@ def test_ticks_and_switches_come_back_the_same(record):
     assert decode_record(encode_record(record)) == record
 
 
-@pytest.mark.parametrize("block", [Block(samples_at([]), 1), Block(samples_at([4]), 1, "t", 2), routed(range(999))])
+@pytest.mark.parametrize(
+    "block",
+    [Block.of(samples_at([]), 1), Block.of(samples_at([4]), 1, "t", 2), shared(routed(range(999)), routed([3], 2, 1))],
+)
 def test_blocks_come_back_the_same(block):
     back = decode_record(encode_record(block))
-    assert type(back) is type(block)
-    assert {**vars(back), "samples": None} == {**vars(block), "samples": None}
+    assert back.parts == block.parts
     for field in fields(Samples):
         np.testing.assert_array_equal(
             getattr(back.samples, field.name), getattr(block.samples, field.name), strict=True
@@ -73,6 +80,24 @@ def delivered(marks, blocks):
 def test_input_that_is_routed_again_is_delivered_once():
     blocks = [routed([0, 1, 2]), routed([0, 1]), routed([2, 3, 4]), routed([0], partition=1), routed([3]), routed([9])]
     assert delivered(Marks(), blocks) == [0, 1, 2, 3, 4, 0, 9]
+
+
+def test_of_a_shared_block_each_input_partition_has_its_own_repeats_dropped():
+    marks = Marks()
+    delivered(marks, [routed([0, 1, 2]), routed([5], partition=1)])
+    kept = marks.unseen(shared(routed([1, 2, 3]), routed([4, 5], partition=1), routed([0], partition=2)))
+    assert kept.samples.origin.tolist() == [3, 0]
+    assert [(part.partition, part.cells) for part in kept.parts] == [(0, 1), (2, 1)]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_crash_anywhere_in_a_shared_block_loses_and_repeats_nothing(seed):
+    rng = np.random.default_rng(seed)
+    sizes = rng.choice([1, 50, 100, 200], 4)
+    block = shared(*(routed(range(size), partition=number) for number, size in enumerate(sizes)))
+    pieces = list(map(decode_record, encode_within(block, 1000)))
+    for written in range(len(pieces)):
+        assert delivered(Marks(), [*pieces[:written], block]) == block.samples.origin.tolist()
 
 
 def test_offsets_that_start_over_are_new_input():

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from detectors.model import Model, ModelError
-from detectors.network import Runner
 from detectors.registry import shipped_model
+from detectors.runner import Runner
 from stream.agents.scoring import rehearse
 from stream.workers.link import Link, Message, nameless_memory
 from stream.workers.pool import BatchFailed, Pool
