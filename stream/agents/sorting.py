@@ -69,10 +69,9 @@ def _decode(group: list[Arrival], shaper: Shaper, out: Sorted) -> Block:
     offsets = np.concatenate([records.offsets for records in each])
     arrival_of = np.repeat(np.arange(len(group)), [len(records.values) for records in each])
     samples, rejected = group[0].decoder.decode(values, np.concatenate([records.times_ms for records in each]))
-    out.rejections.extend(
-        Rejection(cause, reason, *group[arrival_of[record]].place, int(offsets[record]), values[record])
-        for record, cause, reason in rejected
-    )
+    for record, cause, reason in rejected:
+        topic, partition = group[arrival_of[record]].place
+        out.rejections.append(Rejection(cause, reason, topic, partition, int(offsets[record]), values[record]))
 
     def counts(records: np.ndarray) -> list[int]:
         return np.bincount(arrival_of[records], minlength=len(group)).tolist()

@@ -119,6 +119,7 @@ def test_damaged_records_never_raise_or_harm_the_next(producer, decoder):
         records += [bytes(record), good]
     samples, rejected = decode(*records, decoder=decoder)
     assert cells(samples.take(samples.origin % 2 == 1)) == expected(SAMPLES[:1]) * 1500
+    assert (np.diff(samples.origin) >= 0).all()
     assert rejected
     assert all(record % 2 == 0 for record, _, _ in rejected)
 
