@@ -12,7 +12,7 @@ demo: java install
 test: java install
 	$(BIN)/pytest $(ARGS)
 
-lint: install
+lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -43,4 +43,6 @@ $(BIN)/uv:
 # Numba's cache does not notice a change to a function that another file calls.
 .venv/fresh: .venv/installed $(shell grep -rl --include='*.py' njit $(SOURCE))
 	@find $(SOURCE) -name '*.nb[ic]' -delete
+	@echo "Compiling the inner loops, for about half a minute..."
+	@$(BIN)/python -m stream.rehearsal
 	@touch $@

@@ -1,15 +1,22 @@
 """What the compiled loops need beyond Numba's own."""
 
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils
+from numba.core import cgutils, event
 from numba.extending import intrinsic
 
 # For functions that make no arrays: without reference counting, whose atomic operations would cost more than a small
 # function's work.
 lean = njit(cache=True, nogil=True, _nrt=False, forceinline=True)  # type: ignore[call-overload]
+
+COMPILING = "Compiling the inner loops. This happens once after an install, and takes up to half a minute."
+# A stray small function is not worth a word.
+NOTICEABLE_S = 2.0
 
 
 def _prefetch(_: Any, address: Any) -> Any:
@@ -26,3 +33,29 @@ def _prefetch(_: Any, address: Any) -> Any:
 
 
 prefetch: Any = intrinsic(_prefetch)
+
+
+class _Waiting(event.Listener):
+    def __init__(self, tell: Callable[[str], object]) -> None:
+        self._tell, self._began, self._told = tell, list[float](), False
+        self._spent_s = 0.0
+
+    def on_start(self, _: event.Event) -> None:
+        self._began.append(time.monotonic())
+
+    def on_end(self, _: event.Event) -> None:
+        # Compiling a function compiles those that it calls.
+        spent_s = self._spent_s + time.monotonic() - self._began[0]
+        self._began.pop()
+        if not self._began:
+            self._spent_s = spent_s
+        if spent_s > NOTICEABLE_S and not self._told:
+            self._told = True
+            self._tell(COMPILING)
+
+
+@contextmanager
+def explaining_waits(tell: Callable[[str], object]) -> Iterator[None]:
+    """Say so, once, if Numba finds its cache empty."""
+    with event.install_listener("numba:compile", _Waiting(tell)):
+        yield

@@ -17,7 +17,7 @@ RUN uv pip install --no-deps . \
 USER 10001
 WORKDIR /home/tocsin
 # Compiles the inner loops now, and not at every container's first start.
-RUN python -c "from detectors.runner import Runner; from stream.agents.scoring import rehearse; rehearse(['cs-lstm'], Runner())"
+RUN python -m stream.rehearsal
 
 ENTRYPOINT ["tocsin"]
 CMD ["run"]

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from rich.console import Console
 
-from stream.agents.scoring import rehearse
+from detectors.compiled import explaining_waits
 from stream.agents.service import serve
 from stream.logs import configure_logs
+from stream.rehearsal import rehearse
 from stream.samples import Samples
 from stream.settings import Settings
 from stream.workers.pool import Pool
@@ -37,8 +38,8 @@ def run_demo(port: int, duration_s: float | None) -> None:
         # Defaults alone: the user's own settings may point at production.
         settings = Settings.model_construct(model_store=f"{folder}/models", http_port=0, ui_port=0, partitions=2)
         pool.start(settings.detector)
-        console.print("Loading the engine. The first run on a machine compiles it, for about half a minute...")
-        rehearse([settings.detector], pool)
+        with explaining_waits(console.print):
+            rehearse([settings.detector], pool)
         console.print("Starting Apache Kafka...")
         with Broker(port, Path(folder, "kafka")) as broker:
             settings = settings.model_copy(update={"bootstrap": broker.bootstrap})

@@ -4,6 +4,8 @@ from typing import Any
 
 from numba import njit
 
+from detectors.cs_lstm.plain import clip
+
 GAIN, ROUND_MINUTES = 0.1, 720
 
 FIELDS = [
@@ -19,7 +21,7 @@ FIELDS = [
 def is_drifting(state: Any, z: float, pace: float) -> bool:
     """Whether the deviation from the settled view keeps its sign, in a channel that does not usually wander."""
     gain = GAIN * min(pace, 1.0)
-    state.drift += gain * (min(max(z, -8.0), 8.0) - state.drift)
+    state.drift += gain * (clip(z, 8.0) - state.drift)
     if abs(z) < 1:
         state.drift *= 1 - 2 * gain
     state.drift_lately = max(state.drift_lately, abs(state.drift))

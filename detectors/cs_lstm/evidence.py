@@ -7,13 +7,13 @@ from numba import njit
 
 from detectors.compiled import lean
 from detectors.cs_lstm import company, drift, records
-from detectors.cs_lstm.plain import CYCLE, EARLY_GAIN, LARGEST, LAST, SLOW, TODAY, clip
+from detectors.cs_lstm.plain import CYCLE, EARLY_GAIN, ERROR_TO_DEVIATION, LARGEST, LAST, SLOW, TODAY, clip
 from detectors.cs_lstm.settled import LEEWAY, PACE, SHAPE, VIEW, VIEW_SPREAD
 from detectors.cs_lstm.trackers import FLOOR, OFFSETS, USUAL_ERRORS
 
 FRESH_STEPS, WARM_UP_STEPS, SHAPE_STEPS = 8, 52, 128
-# To a standard deviation: from Student's scale, as the network gives it, and from a mean error.
-SPREAD_TO_DEVIATION, ERROR_TO_DEVIATION = 1.15, 1.25
+# From Student's scale, as the network gives it, to a standard deviation.
+SPREAD_TO_DEVIATION = 1.15
 CONTEXT_WEIGHT, MAJOR_WEIGHT, MINOR_WEIGHT = 1.5, 0.6, 0.3
 # The mean of the last few errors, and what makes it a number of deviations again.
 LEAN_GAIN, LEAN_TO_Z = 0.3, 2.4

@@ -22,6 +22,8 @@ CLIP_ERRORS = 5.0
 MOST_LATELY_ERRORS = 300.0
 # Young averages move by this over their count. At 1 they would be plain means, and slow to forget a poor start.
 EARLY_GAIN = 2.0
+# From a mean error to a standard deviation.
+ERROR_TO_DEVIATION = 1.25
 
 STATE = np.dtype(
     [

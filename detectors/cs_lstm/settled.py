@@ -11,6 +11,7 @@ from detectors.cs_lstm import seasons
 from detectors.cs_lstm.plain import (
     CYCLE,
     EARLY_GAIN,
+    ERROR_TO_DEVIATION,
     SLOW,
     THIS_WEEK,
     TODAY,
@@ -18,9 +19,8 @@ from detectors.cs_lstm.plain import (
     scale_of,
 )
 
-# What `judge` writes: the view and its spread; how badly the
-# latest stretch matches any earlier one; the spread to add near a job; and the minutes, up to 5, that the step counts
-# for once the day is known, else 0.
+# What `judge` writes: the view and its spread; how badly the latest stretch matches any earlier one; the spread to add
+# near a job; and the minutes, up to 5, that the step counts for once the day is known, else 0.
 VIEW, VIEW_SPREAD, SHAPE, LEEWAY, PACE = range(5)
 COLUMNS = 5
 
@@ -86,7 +86,7 @@ def judge(state: Any, forecasts: np.ndarray, value: float, minute: int, floor: f
         state.day_known, state.settled_count = True, 10.0
     state.settled_count += 1
     gain = max(EARLY_GAIN / state.settled_count, 0.0005 * pace)
-    out[VIEW], out[VIEW_SPREAD] = state.origin + view, 1.25 * spread
+    out[VIEW], out[VIEW_SPREAD] = state.origin + view, ERROR_TO_DEVIATION * spread
     out[SHAPE] = max(state.mismatch - job_size, min(state.mismatch, scale), floor)
     out[LEEWAY], out[PACE] = edge, minutes
     state.settled_error += gain * (min(abs(value - view), 4 * settled_error) - state.settled_error)

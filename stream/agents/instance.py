@@ -9,6 +9,7 @@ import structlog
 from aiokafka.errors import KafkaError
 from aiokafka.structs import TopicPartition
 
+from detectors.compiled import explaining_waits
 from detectors.errors import TocsinError
 from stream.agents.faust_app import App
 from stream.agents.fetcher import Cursor, Fetch, Fetcher
@@ -16,12 +17,12 @@ from stream.agents.metrics import Metrics
 from stream.agents.outbox import Outbox
 from stream.agents.partition import Partition, ScoreState, Shared
 from stream.agents.router import Router, Source
-from stream.agents.scoring import rehearse
 from stream.agents.supply import Supply
 from stream.kafka.log import NewerFormat
 from stream.kafka.topics import Topics, match_inputs, named_inputs
 from stream.kafka.wire import Wire
 from stream.records import Record, Switch
+from stream.rehearsal import rehearse
 from stream.settings import Settings
 from stream.workers.pool import Pool
 
@@ -53,10 +54,12 @@ class Instance:
         self._chores: list[asyncio.Task[None]] = []
         self._scoring: dict[int, asyncio.Task[None]] = {}
         self._announced: dict[str, str] = {}
+        wait_s, trickle_bytes = settings.batch_wait.total_seconds(), TRICKLE_BYTES * partitions
         self._input_fetcher: Fetcher[Source] = Fetcher(
-            wire, "input", self._sources, self._deliver, settings.batch_wait.total_seconds(), TRICKLE_BYTES * partitions
+            wire, "input", self._sources, self._deliver, wait_s, trickle_bytes
         )
-        self._log_fetcher: Fetcher[Cursor] = Fetcher(wire, "samples", self._cursors, self._deliver)
+        # Each instance's router writes to the log in rounds of its own. Half a round delays none of a lone router's.
+        self._log_fetcher: Fetcher[Cursor] = Fetcher(wire, "samples", self._cursors, self._deliver, wait_s / 2)
         self._shared = Shared(
             settings, partitions, wire, self.outbox, pool, self.supply, metrics, self._may_work, self._log_fetcher.wake
         )
@@ -68,9 +71,10 @@ class Instance:
         return self._app
 
     async def start(self) -> None:
-        await asyncio.to_thread(rehearse, set(self.settings.rules().groups().values()), self.pool)
-        for source in self.settings.input:
-            await asyncio.to_thread(self.router.decoder_for, source)  # some compile when they are made
+        with explaining_waits(log.info):
+            await asyncio.to_thread(rehearse, set(self.settings.rules().groups().values()), self.pool)
+            for source in self.settings.input:
+                await asyncio.to_thread(self.router.decoder_for, source)  # some compile when they are made
         await self._find_inputs()
         # Before any input is routed, so that it meets the live models and the present time.
         await self._switch_models()

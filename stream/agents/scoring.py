@@ -1,11 +1,10 @@
 """One partition's engine, with all else that a checkpoint of it holds. Every method blocks."""
 
 import time
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 
-import numpy as np
 import structlog
 
 from detectors.base import Arrays, Infer
@@ -17,12 +16,11 @@ from stream.agents.supply import Supply
 from stream.engine.engine import Engine
 from stream.events import Output, Rejection
 from stream.kafka import checkpoints
-from stream.kafka.batches import pack, unpack
 from stream.kafka.log import LogError, decode_record
 from stream.kafka.topics import Topics
 from stream.kafka.wire import now_ms
-from stream.records import Block, Progress, Record, Tick
-from stream.samples import Samples, describe, parse_key, series_key
+from stream.records import Block, Record
+from stream.samples import describe, parse_key
 from stream.settings import Settings
 
 # A call takes records up to about this many values. Beyond it nothing is gained, and memory is spent.
@@ -132,17 +130,6 @@ class Scoring:
             self.slow_seconds += time.monotonic() - began
             self._call_values = SLOW_CALL_VALUES
         return outputs
-
-
-def rehearse(detectors: Iterable[str], infer: Infer) -> None:
-    """Compile or load the engine's loops, which takes half a minute on a new machine, before any partition waits."""
-    count = 130
-    zeros, time_ms = np.zeros(count, np.int32), np.arange(count) * 1000
-    samples = Samples([series_key("x", {})], ["value"], zeros, zeros, time_ms, np.sin(time_ms), zeros > 0, time_ms)
-    records: list[Record] = [Block.of(samples, 1), Tick(1, {"x": 1}, [Progress("x", 0, 60_000, 1)])]
-    for detector in detectors:
-        Engine(Settings.model_construct(detector=detector), infer).process(records)
-    unpack(pack([b""], 0, [b""], partitions=2)[0][1], 0)
 
 
 def _attempt(engine: Engine, records: list[Record]) -> Output:

@@ -28,6 +28,7 @@ SERIES = np.dtype(
     align=True,
 )
 # A series' channels form a ring. They mostly come in the same order each time, so the one wanted is the next.
+# Python's 64-bit hash, which has a secret key, is enough to tell a series' thousand names apart.
 CHANNEL = np.dtype([("name_hash", "i8"), ("next", "i4"), ("series", "i4")], align=True)
 
 

@@ -12,7 +12,7 @@ Prefix = Annotated[
 ]
 Detector = Annotated[str | None, typer.Option(metavar="NAME", help="The detector. Default: cs-lstm.")]
 Files = Annotated[
-    list[Path], typer.Argument(metavar="FILE...", help="Files or folders of metrics; `-` is standard input.")
+    list[Path], typer.Argument(metavar="FILE", help="Files or folders of metrics; `-` is standard input.")
 ]
 ModelFolder = Annotated[Path | None, typer.Option("--model", metavar="DIR", help="A model made by `tocsin train`.")]
 Changes = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a detector's setting.")]

@@ -43,7 +43,7 @@ def run(
     configure_logs(settings.log_format, settings.log_level)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), Pool(settings.workers, settings.worker_timeout.total_seconds()) as pool:
-        # Workers import torch while this process imports the rest.
+        # Workers start up while this process imports the rest.
         for name in settings.rules().groups().values():
             pool.start(name)
         from stream.agents.service import serve

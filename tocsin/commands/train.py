@@ -55,7 +55,7 @@ def train(
     if used.series < len(histories):
         note(f"{len(histories) - used.series:,} series were too short and were left out.")
     if start and model.weights_file == start.weights_file:
-        note("No step beat the shipped weights on held-out data, so the model has those, with a new calibration.")
+        note("Training did not clearly beat the shipped weights on held-out data, so the model keeps those.")
     origin = start.name if start else "nothing"
     print(f"Trained {settings.detector} from {origin} on {used.samples:,} samples of {used.series:,} series: {out}")
 

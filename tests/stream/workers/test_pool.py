@@ -10,7 +10,7 @@ import pytest
 from detectors.model import Model, ModelError
 from detectors.registry import shipped_model
 from detectors.runner import Runner
-from stream.agents.scoring import rehearse
+from stream.rehearsal import rehearse
 from stream.workers.link import Link, Message, nameless_memory
 from stream.workers.pool import BatchFailed, Pool
 from tests.support.deployment import is_gone, wait_for

@@ -1,0 +1,31 @@
+"""Compiles the inner loops, or loads them from Numba's cache, before any input waits for them.
+
+`python -m stream.rehearsal` fills that cache after an install.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from detectors.base import Infer
+from detectors.registry import DEFAULT_DETECTOR
+from detectors.runner import Runner
+from stream.engine.engine import Engine
+from stream.kafka.batches import pack, unpack
+from stream.records import Block, Progress, Record, Tick
+from stream.samples import Samples, series_key
+from stream.settings import Settings
+
+
+def rehearse(detectors: Iterable[str], infer: Infer) -> None:
+    count = 130
+    zeros, time_ms = np.zeros(count, np.int32), np.arange(count) * 1000
+    samples = Samples([series_key("x", {})], ["value"], zeros, zeros, time_ms, np.sin(time_ms), zeros > 0, time_ms)
+    records: list[Record] = [Block.of(samples, 1), Tick(1, {"x": 1}, [Progress("x", 0, 60_000, 1)])]
+    for detector in detectors:
+        Engine(Settings.model_construct(detector=detector), infer).process(records)
+    unpack(pack([b""], 0, [b""], partitions=2)[0][1], 0)
+
+
+if __name__ == "__main__":
+    rehearse([DEFAULT_DETECTOR], Runner("cpu"))
