@@ -13,7 +13,7 @@ from detectors.model import Model, ModelError
 from detectors.registry import settings_of, shipped_model
 from detectors.runner import Runner
 from stream.settings import Settings
-from stream.store import ModelStore, Verdict, check_detector
+from stream.store import ModelStore, Verdict, check_detector, shipped_name
 from trainer.fit import fit, starting_point
 from trainer.history import recent_history
 from trainer.judge import Trial
@@ -59,7 +59,7 @@ def _serving(store: ModelStore, group: str, detector: str) -> Model:
 
 
 def _fine_tune(live: Model, detector: str, lessons: list[History], seed: int, steps: int | None) -> Model:
-    is_shipped = live is shipped_model(detector)
+    is_shipped = live.name == shipped_name(detector)
     settings = settings_of(detector, {} if is_shipped else live.manifest.settings)
     start = starting_point(detector, settings) if is_shipped else live
     logged_at = time.monotonic()

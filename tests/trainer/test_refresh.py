@@ -8,7 +8,7 @@ import pytest
 
 from detectors.base import History
 from detectors.errors import TocsinError
-from detectors.registry import DETECTORS
+from detectors.registry import DETECTORS, settings_of
 from stream.samples import parse_key, series_key
 from stream.settings import Settings
 from stream.store import ModelStore, shipped_name
@@ -107,6 +107,14 @@ def test_every_detector_is_refreshed_from_the_shipped_model_and_then_from_its_ow
     _, second = trainer.refresh(settings, detector, seed=0, steps=10)
     assert second.against == name
     assert second.live.misfit == pytest.approx(first.candidate.misfit, rel=0.2)
+
+
+def test_a_group_rolled_back_to_another_detectors_shipped_model_is_trained_afresh(tmp_path, monkeypatch):
+    store = ModelStore(str(tmp_path))
+    store.promote("tfcid", shipped_name("tfcid"))
+    monkeypatch.setattr(trainer, "fit", lambda _, detector, settings, *, start, **__: (detector, settings, start))
+    live = trainer._serving(store, "tfcid", "tfcid")
+    assert trainer._fine_tune(live, "tfcid", [], 0, 1) == ("tfcid", settings_of("tfcid", {}), None)
 
 
 def test_a_winner_is_not_promoted_over_a_change_made_while_it_trained(settings, monkeypatch):
