@@ -137,9 +137,12 @@ class Rule(Policy):
     labels: dict[str, str] = {}
 
     def matches(self, name: str, labels: dict[str, str]) -> bool:
-        # A rule that joins metrics also governs the series it makes of them.
-        return (fnmatchcase(name, self.name) or name == self.join) and all(
-            label in labels and fnmatchcase(labels[label], pattern) for label, pattern in self.labels.items()
+        # A rule that joins metrics also governs the series it makes of them, which have only the labels in `join_on`.
+        is_joined = name == self.join
+        dropped = self.labels.keys() - self.join_on if is_joined and self.join_on else ()
+        return (is_joined or fnmatchcase(name, self.name)) and all(
+            fnmatchcase(labels[label], pattern) if label in labels else label in dropped
+            for label, pattern in self.labels.items()
         )
 
 

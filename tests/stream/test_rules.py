@@ -30,6 +30,24 @@ def test_every_matching_rule_applies_and_the_later_wins(tmp_path):
     assert (neither.direction, neither.fire_after) == ("both", timedelta(0))
 
 
+def test_a_join_governs_its_series_without_the_labels_that_it_drops(tmp_path):
+    rules = rules_of(
+        tmp_path,
+        """
+        [[rule]]
+        name = "node_*"
+        labels = { job = "node", instance = "db-*" }
+        join = "node"
+        join_on = ["instance"]
+        detector = "curriculum"
+        """,
+    )
+    assert rules.policy("node", {"instance": "db-1"}).detector == "curriculum"
+    assert rules.policy("node", {"instance": "web-1"}).detector == "cs-lstm"
+    assert rules.policy("node", {"instance": "db-1", "job": "other"}).detector == "cs-lstm"
+    assert rules.policy("node_load1", {"instance": "db-1"}).join is None
+
+
 def test_flags_come_before_variables_and_those_before_the_file(tmp_path, monkeypatch):
     assert rules_of(tmp_path, "false_alerts_per_week = 1").defaults.false_alerts_per_week == 1
     monkeypatch.setenv("TOCSIN_FALSE_ALERTS_PER_WEEK", "2")
