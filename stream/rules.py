@@ -56,6 +56,8 @@ class Gate(_Section):
     def _has_a_bound(self) -> "Gate":
         if self.above is None and self.below is None:
             raise ValueError("a gate needs `above` or `below`")
+        if self.above is not None and self.below is not None and self.above >= self.below:
+            raise ValueError("no value is both `above` and `below` these, so the gate would never open")
         return self
 
 

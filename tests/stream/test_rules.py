@@ -68,6 +68,7 @@ def test_flags_come_before_variables_and_those_before_the_file(tmp_path, monkeyp
         ("detector = 'rcf'", "detector .*choose from cs-lstm"),
         ("[[rule]]\ngroup = '../up'", "group"),
         ("[[rule]]\ngate = { channel = 'rpm' }", "gate .*`above` or `below`"),
+        ("[[rule]]\ngate = { channel = 'rpm', above = 10, below = 5 }", "gate .*never open"),
         ("[[rule]]\nmaintenance = [{ at = '02:00' }]", "maintenance #1 .*`duration`"),
         ("[[rule]]\nmaintenance = [{ at = '02:00', duration = '1h', zone = 'Mars' }]", "zone"),
         ("[[rule]]\ngroup = 'a'\n[[rule]]\ngroup = 'a'\ndetector = 'tfcid'", "group a .*cs-lstm and tfcid"),
