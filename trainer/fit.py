@@ -52,9 +52,7 @@ def starting_point(detector: str, settings: Any) -> Model | None:
 
 def _held_out_loss(network: Network, batches: list[Tensors]) -> float:
     network.eval()
-    # Diffusion draws its noise from torch; every check must see the same.
-    with torch.no_grad(), torch.random.fork_rng():
-        torch.manual_seed(0)
+    with torch.no_grad():
         return float(np.mean([network.loss(batch, 1.0).item() for batch in batches]))
 
 

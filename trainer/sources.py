@@ -7,6 +7,7 @@ import numpy as np
 from detectors.base import History
 from detectors.registry import entry
 from trainer.generator import generate
+from trainer.multichannel import generate_related
 
 
 def generated(
@@ -15,8 +16,6 @@ def generated(
     """Series of about `rows` samples. With `channels`, each has exactly those."""
     if not entry(detector).slow:
         return [generate(rng, int(rows * rng.uniform(0.2, 1.8))) for _ in range(series)]
-    from trainer.multichannel import generate_related
-
     found = [generate_related(rng, rows) for _ in range(series)]
     if channels:
         columns = np.arange(len(channels))
