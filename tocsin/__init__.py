@@ -1,1 +1,1 @@
-"""The command line, the demo and the local broker."""
+"""The command line, the demo, the local broker, the web page and the delivery of alerts."""

@@ -31,7 +31,7 @@ FIRST_ALERT_GRACE_S = 180
 
 
 def run_demo(port: int, duration_s: float | None) -> None:
-    """A first start, which compiles, may use up a short duration; the demo then stays for its first alerts."""
+    """Starting the pipeline may use up a short duration; the demo then stays for its first alerts."""
     console, over = Console(soft_wrap=True, highlight=False), threading.Event()
     configure_logs("text", "warning")
     with tempfile.TemporaryDirectory(prefix="tocsin-demo-") as folder, Pool() as pool:

@@ -44,7 +44,7 @@ def diagnose(watcher: Watcher) -> Iterator[Finding]:
         )
         return
     if not survey.instances:
-        yield Finding(True, "No pipeline is running. Start `tocsin run`; its first start takes about a minute.")
+        yield Finding(True, "No pipeline is running. Start `tocsin run`.")
     elif survey.lag_ms > LAGGING_MS:
         yield Finding(False, f"The pipeline is {in_words(survey.lag_ms)} behind, and alerts come that much later.")
     if missing := [topic for topic in named_inputs(settings) if topic not in survey.inputs]:
