@@ -40,8 +40,8 @@ $(BIN)/uv:
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c requirements.txt -e ".[dev]"
 	@touch $@
 
-# Numba's cache does not notice a change to a function that another file calls.
-.venv/fresh: .venv/installed $(shell grep -rl --include='*.py' njit $(SOURCE))
+# Numba's cache does not notice a change to a function or a constant that another file uses.
+.venv/fresh: .venv/installed $(shell find detectors stream trainer -name '*.py')
 	@find $(SOURCE) -name '*.nb[ic]' -delete
 	@echo "Compiling the inner loops, for about half a minute..."
 	@$(BIN)/python -m stream.rehearsal

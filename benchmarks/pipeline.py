@@ -19,17 +19,20 @@ ROUNDS = 3
 ROUND_SAMPLES = {"tocsin": 1_000_000, "river": 50_000, "krcf": 50_000}
 NAMES = {"tocsin": "tocsin", "river": "Quix Streams + River", "krcf": "Quix Streams + krcf"}
 LATENCY_S = 15
+# River pauses once in this many samples of a series. A run that is shorter would have one pause too many, or none.
+WINDOW_STEPS = 250
 
 
 def latency_ms(deployment, system, load, rate):
-    """From just before a sample is sent until the broker has appended its score: p50 and p99. Then the rate that was
-    reached, and the share of a core that it took."""
+    """From just before a sample is sent until the broker has appended its score: p50, p95 and p99. Then the rate that
+    was reached, and the share of a core that it took."""
     topic, wire = deployment.topics.scores, deployment.wire
     deployment.set_topic_config(topic, message_timestamp_type="LogAppendTime")
     starts, before = deployment.end_offsets(topic), system.cpu_seconds()
-    first_samples, sent_ms = load.send_paced(rate, LATENCY_S)
-    reached = (load.samples - first_samples[0]) / LATENCY_S
-    busy = (system.cpu_seconds() - before) / LATENCY_S
+    seconds = max(LATENCY_S, WINDOW_STEPS * SERIES / rate)
+    first_samples, sent_ms = load.send_paced(rate, seconds)
+    reached = (load.samples - first_samples[0]) / seconds
+    busy = (system.cpu_seconds() - before) / seconds
     system.finish(load)
     waits = []
     for partition, end in deployment.end_offsets(topic).items():
@@ -39,10 +42,10 @@ def latency_ms(deployment, system, load, rate):
             offset = fetched.records.next_offset
             for value, appended_ms in zip(fetched.records.values[::7], fetched.records.times_ms[::7], strict=True):
                 score = decode_event(value)
-                seconds = score["timestamp"] // (1000 if "model" in score else 1)
-                sample = (seconds - START_S) // INTERVAL_S * SERIES + int(score["labels"]["host"][5:])
+                time_s = score["timestamp"] // (1000 if "model" in score else 1)
+                sample = (time_s - START_S) // INTERVAL_S * SERIES + int(score["labels"]["host"][5:])
                 waits.append(appended_ms - sent_ms[np.searchsorted(first_samples, sample, "right") - 1])
-    return *np.percentile(waits, [50, 99]), reached, busy
+    return *np.percentile(waits, [50, 95, 99]), reached, busy
 
 
 def compare(new_deployment, peers, title, config, per_message, with_latency):
@@ -65,8 +68,9 @@ def compare(new_deployment, peers, title, config, per_message, with_latency):
                     shares = {"half the better peer's rate": max(map(rates.get, peers)) / 2}
                     shares |= {f"{share:.0%} of its own rate": share * rates[kind] for share in (0.1, 0.5, 0.8)}
                 for label, rate in shares.items():
-                    p50, p99, rate, busy = latency_ms(deployment, system, load, rate)
-                    print(f"    at {label} ({rate:,.0f}/s): p50 {p50:.0f} ms, p99 {p99:.0f} ms, {busy:.0%} of a core")
+                    p50, p95, p99, rate, busy = latency_ms(deployment, system, load, rate)
+                    waits = f"p50 {p50:.0f} ms, p95 {p95:.0f} ms, p99 {p99:.0f} ms"
+                    print(f"    at {label} ({rate:,.0f}/s): {waits}, {busy:.0%} of a core")
     print(f"  tocsin handles {rates['tocsin'] / max(map(rates.get, peers)):.1f} times the better peer's rate")
 
 

@@ -8,20 +8,22 @@ There is no broker and no worker, so sockets, threads and the event loop are lef
 import sys
 import time
 from collections import Counter
+from functools import partial
 
 import numpy as np
 
 from benchmarks.rig import BATCH_SAMPLES, Load
 from detectors.runner import Runner
+from stream.agents.sorting import Arrival, sort_input
 from stream.encode import Encoder
 from stream.engine.engine import Engine
 from stream.engine.shaping import Shaper
 from stream.formats.inputs import Input
 from stream.formats.registry import decoder_for
 from stream.kafka.batches import pack, unpack
-from stream.kafka.log import decode_record, encode_record
+from stream.kafka.log import decode_record
 from stream.memory import collect_rarely, keep_freed_memory
-from stream.records import Block, Progress, Tick
+from stream.records import Progress, Tick
 from stream.settings import Settings
 
 PARTITIONS, FETCH_SAMPLES, ROUNDS, WARM_UP_STEPS = 4, 30_000, 40, 70
@@ -34,13 +36,14 @@ class Pipeline:
         self.seconds, self._now_ms = Counter(), 1_800_000_000_000
         self._load, self._runner, self._encoder = Load(None, series), Runner(), Encoder()
         self._decoder, self._shaper = decoder_for(Input()), Shaper(Settings().rules())
-        self._engines = [Engine(Settings(), self._infer) for _ in range(PARTITIONS)]
+        self._decoder.decode = partial(self._timed, DECODING, self._decoder.decode)
+        self._engines = [Engine(Settings(), partial(self._timed, NETWORK, self._runner)) for _ in range(PARTITIONS)]
 
     def round(self):
         """One full fetch from each input partition, through to the batches of scores."""
         self._now_ms += 1000
         runs = np.array(self._load.next_messages(FETCH_SAMPLES), object).reshape(-1, PARTITIONS, BATCH_SAMPLES)
-        logs = zip(*(self._route(runs[:, source].ravel().tolist()) for source in range(PARTITIONS)), strict=True)
+        logs = self._route([runs[:, source].ravel().tolist() for source in range(PARTITIONS)])
         tick = Tick(self._now_ms, {"metrics": 1}, [Progress("metrics", 0, self._now_ms + 5000, self._now_ms)])
         for engine, log in zip(self._engines, logs, strict=True):
             records = [self._timed(LOG, decode_record, record) for record in log]
@@ -50,27 +53,19 @@ class Pipeline:
                 messages = self._timed(ENCODING, self._encoder.scores, scores)
                 self._timed(BATCHES, pack, messages, self._now_ms, scores.key.tolist(), partitions=PARTITIONS)
 
-    def _route(self, messages):
-        [(_, batch)] = pack(messages, self._now_ms)
-        records = self._timed(BATCHES, unpack, batch, 0)
-        decoded = self._timed(DECODING, self._decoder.decode, records.values, records.times_ms)
-        return self._timed(LOG, self._split, decoded.samples)
-
-    def _split(self, samples):
-        owners = self._shaper.partitions(self._shaper.apply(samples), PARTITIONS)
-        parts = (samples.take(np.flatnonzero(owners == owner)) for owner in range(PARTITIONS))
-        return [encode_record(Block.of(part, self._now_ms, "metrics")) for part in parts]
-
-    def _infer(self, model, inputs):
-        before = self.seconds[NETWORK]
-        outputs = self._timed(NETWORK, self._runner, model, inputs)
-        self.seconds[ENGINE] -= self.seconds[NETWORK] - before
-        return outputs
+    def _route(self, sources):
+        arrivals = []
+        for number, messages in enumerate(sources):
+            [(_, batch)] = pack(messages, self._now_ms)
+            records = self._timed(BATCHES, unpack, batch, 0)
+            arrivals.append(Arrival(("metrics", number), records, self._decoder, self._now_ms, 0))
+        return self._timed(LOG, sort_input, arrivals, self._shaper, PARTITIONS).blocks
 
     def _timed(self, stage, work, *arguments, **named):
-        began = time.process_time()
+        """Without the stages that are timed inside it."""
+        began = time.process_time() - self.seconds.total()
         result = work(*arguments, **named)
-        self.seconds[stage] += time.process_time() - began
+        self.seconds[stage] += time.process_time() - self.seconds.total() - began
         return result
 
 

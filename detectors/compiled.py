@@ -44,6 +44,8 @@ class _Waiting(event.Listener):
         self._began.append(time.monotonic())
 
     def on_end(self, _: event.Event) -> None:
+        if not self._began:
+            return  # another thread was at it already
         # Compiling a function compiles those that it calls.
         spent_s = self._spent_s + time.monotonic() - self._began[0]
         self._began.pop()

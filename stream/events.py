@@ -58,7 +58,7 @@ class Alert(msgspec.Struct, kw_only=True):
 
 
 class Rejection(msgspec.Struct, omit_defaults=True):
-    cause: str  # one word to count by: "malformed", "late", "conflict", "future", "limit"
+    cause: str  # one word to count by: "malformed", "late", "conflict", "future", "limit", "failed"
     reason: str
     topic: str | None = None
     partition: int | None = None

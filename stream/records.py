@@ -17,7 +17,7 @@ class Part(msgspec.Struct, array_like=True, gc=False):
 
     cells: int
     # The wall clock if the router had caught up with that partition, else the latest Kafka timestamp among these
-    # records, capped at the wall clock.
+    # records, kept between the partition's `through_ms` and the wall clock.
     sent_ms: int
     topic: str = ""
     partition: int = 0

@@ -1,8 +1,9 @@
 """Compiles the inner loops, or loads them from Numba's cache, before any input waits for them.
 
-`python -m stream.rehearsal` fills that cache after an install.
+`python -m stream.rehearsal [FORMAT ...]` fills that cache after an install, for these topic formats too.
 """
 
+import sys
 from collections.abc import Iterable
 
 import numpy as np
@@ -11,6 +12,8 @@ from detectors.base import Infer
 from detectors.registry import DEFAULT_DETECTOR
 from detectors.runner import Runner
 from stream.engine.engine import Engine
+from stream.formats.inputs import Input
+from stream.formats.registry import decoder_for
 from stream.kafka.batches import pack, unpack
 from stream.records import Block, Progress, Record, Tick
 from stream.samples import Samples, series_key
@@ -29,3 +32,5 @@ def rehearse(detectors: Iterable[str], infer: Infer) -> None:
 
 if __name__ == "__main__":
     rehearse([DEFAULT_DETECTOR], Runner("cpu"))
+    for name in sys.argv[1:]:
+        decoder_for(Input(format=name))

@@ -126,7 +126,7 @@ def fit(
         calibration=Calibration(0, 1),
         trained_on=None if for_shipping else TrainingRange(first_ms, last_ms, len(histories), samples),
     )
-    if unchanged and start is not None:
-        # The same weights give the same evidence, and a short history would only spoil their calibration.
+    if unchanged and start is not None and start.fingerprint == model.fingerprint:
+        # The same weights and settings give the same evidence, and a short history would only spoil their calibration.
         return model.with_manifest(calibration=start.manifest.calibration)
     return calibrate(model, histories, lean_on_shipped=not for_shipping)

@@ -73,7 +73,7 @@ class Reservoir:
         """Blocks may come in any order. Returns whether this one had samples for it."""
         samples = block.samples
         wanted = (self._ranks.of(samples) < self._ranks.limit)[samples.series]
-        wanted &= samples.time_ms <= block.per_cell([part.sent_ms for part in block.parts]) + MAX_AHEAD_MS
+        wanted &= samples.time_ms <= now_ms() + MAX_AHEAD_MS
         if not wanted.any():
             return False
         part = samples.take(wanted)

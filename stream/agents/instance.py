@@ -12,12 +12,12 @@ from aiokafka.structs import TopicPartition
 from detectors.compiled import explaining_waits
 from detectors.errors import TocsinError
 from stream.agents.faust_app import App
-from stream.agents.fetcher import Cursor, Fetch, Fetcher
 from stream.agents.metrics import Metrics
 from stream.agents.outbox import Outbox
 from stream.agents.partition import Partition, ScoreState, Shared
 from stream.agents.router import Router, Source
 from stream.agents.supply import Supply
+from stream.kafka.fetcher import Cursor, Fetch, Fetcher
 from stream.kafka.log import NewerFormat
 from stream.kafka.topics import Topics, match_inputs, named_inputs
 from stream.kafka.wire import Wire
@@ -58,7 +58,7 @@ class Instance:
         self._input_fetcher: Fetcher[Source] = Fetcher(
             wire, "input", self._sources, self._deliver, wait_s, trickle_bytes
         )
-        # Each instance's router writes to the log in rounds of its own. Half a round delays none of a lone router's.
+        # Each router writes to the log in rounds of its own. A pause of half a round seldom delays a lone one.
         self._log_fetcher: Fetcher[Cursor] = Fetcher(wire, "samples", self._cursors, self._deliver, wait_s / 2)
         self._shared = Shared(
             settings, partitions, wire, self.outbox, pool, self.supply, metrics, self._may_work, self._log_fetcher.wake

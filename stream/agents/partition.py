@@ -20,12 +20,12 @@ from aiokafka.errors import KafkaError
 from aiokafka.structs import OffsetAndMetadata, TopicPartition
 
 from detectors.base import Infer
-from stream.agents.fetcher import Cursor
 from stream.agents.metrics import Metrics
 from stream.agents.outbox import Outbox, Parcel
 from stream.agents.scoring import Call, EngineFailed, Scoring
 from stream.agents.supply import Supply
 from stream.kafka import checkpoints
+from stream.kafka.fetcher import Cursor
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Fetched, Wire, now_ms
 from stream.memory import release_freed_memory
@@ -33,7 +33,7 @@ from stream.settings import Settings
 
 INBOX_BYTES = 1 << 20
 # A checkpoint waits until this much state has been paid for by each value since the last. A score event is twice the
-# size, so checkpoints write less than scores do, and a recovery replays about a hundred samples of each series.
+# size, so checkpoints write less than scores do, and a recovery replays about 140 samples of each series.
 STATE_BYTES_PER_VALUE = 80
 GUESSED_SERIES_BYTES = 12_000
 # Or until a replay would keep a slow detector busy for this long, or have this many hours of ticks to read.

@@ -11,7 +11,6 @@ import msgspec
 import structlog
 from aiokafka.structs import OffsetAndMetadata, TopicPartition
 
-from stream.agents.fetcher import Cursor, Fetch
 from stream.agents.metrics import Metrics
 from stream.agents.outbox import Outbox, Parcel
 from stream.agents.sorting import Arrival, Sizes, sort_input
@@ -20,6 +19,7 @@ from stream.events import Output
 from stream.formats.base import Decoder, RegistryUnavailable
 from stream.formats.inputs import Input
 from stream.formats.registry import decoder_for
+from stream.kafka.fetcher import Cursor, Fetch
 from stream.kafka.log import encode_record
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Fetched, Wire, now_ms
@@ -155,8 +155,8 @@ class Router:
 
     def _decode(self, fetch: Fetch[Source], wall_ms: int) -> tuple[Parcel, Sizes]:
         arrivals = [
-            Arrival(source.place, fetched.records, source.decoder, _sent_ms(fetched, wall_ms), source.state.epoch)
-            for source, fetched in fetch
+            Arrival(source.place, one.records, source.decoder, _sent_ms(source, one, wall_ms), source.state.epoch)
+            for source, one in fetch
         ]
         blocks, rejections, sizes = sort_input(arrivals, self._shaper, self._partitions)
         parcel = self._outbox.parcel(Output(rejections=rejections))
@@ -185,7 +185,7 @@ class Router:
         elif len(times_ms):
             state.through_ms = max(state.through_ms, min(int(times_ms.min()), fetched.asked_ms))
         if len(times_ms):
-            state.last_input_ms = max(state.last_input_ms, _sent_ms(fetched, wall_ms))
+            state.last_input_ms = max(state.last_input_ms, _sent_ms(source, fetched, wall_ms))
             if source.routed_offset < fetched.end_offset:
                 source.ahead.append((state.through_ms, values))
         self._values_since_tick += values
@@ -210,6 +210,8 @@ class Router:
         return {topic: count for topic in self.inputs if (count := self._wire.partition_count(topic))}
 
 
-def _sent_ms(fetched: Fetched, wall_ms: int) -> int:
-    caught_up = fetched.records.next_offset >= fetched.end_offset
-    return wall_ms if caught_up or not fetched.records.values else min(int(fetched.records.times_ms.max()), wall_ms)
+def _sent_ms(source: Source, fetched: Fetched, wall_ms: int) -> int:
+    if fetched.records.next_offset >= fetched.end_offset or not fetched.records.values:
+        return wall_ms
+    # Producers stamp records as they please, but what had not been routed by `through_ms` was sent after it.
+    return min(max(int(fetched.records.times_ms.max()), source.state.through_ms), wall_ms)

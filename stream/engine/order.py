@@ -185,7 +185,7 @@ def _admit(work: Any, arrivals: np.ndarray) -> None:
                 pause_ms = min(cell.sent_ms - state.heard_ms, max(2 * state.pause_ms, 60_000))
                 state.pause_ms = max(0.95 * state.pause_ms, pause_ms)
             state.heard_ms = cell.sent_ms
-        if cell.time_ms > cell.sent_ms + MAX_AHEAD_MS:
+        if cell.time_ms > max(cell.sent_ms, cell.routed_ms) + MAX_AHEAD_MS:
             _emit(work, cell, FUTURE)
         elif state.count and cell.time_ms <= state.last_ms:
             _turn_away(work, state, cell)

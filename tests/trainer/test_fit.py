@@ -56,6 +56,13 @@ def test_a_short_ordinary_history_leaves_the_scores_as_they_were():
     np.testing.assert_array_equal(score(history, model=tuned(history)).score, score(history).score)
 
 
+def test_kept_weights_that_read_a_longer_window_are_calibrated_afresh():
+    history, shipped = series(50 + np.random.default_rng(0).standard_t(3, 600)), shipped_model("cs-lstm")
+    model = fit([history], "cs-lstm", settings_of("cs-lstm", {"window": 128}), start=shipped, steps=5)
+    assert model.weights_file == shipped.weights_file
+    assert model.manifest.calibration != shipped.manifest.calibration
+
+
 def test_too_little_data_is_named():
     with pytest.raises(TocsinError, match="at least 150 values; the longest, pump, has 149"):
         tuned(series(noise(20), "fan"), series(np.r_[noise(149), [np.nan] * 99], "pump"))

@@ -21,8 +21,6 @@ def note(text: str) -> None:
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
     """Yields a function to call with the share that is done."""
-    from detectors.compiled import explaining_waits
-
-    with explaining_waits(note), Progress(console=status, transient=True, disable=not status.is_terminal) as bar:
+    with Progress(console=status, transient=True, disable=not status.is_terminal) as bar:
         task = bar.add_task(title, total=1)
         yield lambda done: bar.update(task, completed=done)

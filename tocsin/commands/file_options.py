@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from stream.files.options import FileOptions
+from tocsin.commands.console import note
 
 _COLUMNS = (list[str], "COLUMN")
 # Field of FileOptions: its type, metavar and help.
@@ -39,10 +40,13 @@ def with_file_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(command)
     def wrapped(*arguments: Any, **named: Any) -> Any:
+        from detectors.compiled import explaining_waits
+
         spare_pandas()
         given = {field: value for field in _FLAGS if (value := named.pop(f"file_{field}", None)) is not None}
         fields: dict[str, Any] = {key: tuple(value) if type(value) is list else value for key, value in given.items()}
-        return command(*arguments, **{"file_options": FileOptions(**fields), **named})
+        with explaining_waits(note):
+            return command(*arguments, **{"file_options": FileOptions(**fields), **named})
 
     own = inspect.signature(command, eval_str=True).parameters.values()
     parameters = [parameter for parameter in own if parameter.name != "file_options"]

@@ -7,7 +7,7 @@ import structlog
 from aiokafka.structs import TopicPartition
 
 from detectors.errors import TocsinError
-from stream.agents.fetcher import Cursor, Fetch, Fetcher
+from stream.kafka.fetcher import Cursor, Fetch, Fetcher
 from stream.kafka.topics import Topics, ensure_topics, own_configs
 from stream.kafka.wire import Wire, now_ms
 from stream.rules import milliseconds

@@ -9,8 +9,8 @@ import msgspec
 from aiokafka.structs import TopicPartition
 
 from detectors.errors import TocsinError
-from stream.agents.fetcher import Cursor, Fetch, Fetcher
 from stream.encode import decode_event
+from stream.kafka.fetcher import Cursor, Fetch, Fetcher
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Fetched, Wire
 from stream.settings import Settings

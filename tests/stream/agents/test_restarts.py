@@ -1,3 +1,4 @@
+import json
 import random
 import signal
 from pathlib import Path
@@ -6,8 +7,9 @@ from aiokafka.structs import TopicPartition
 
 from stream.agents.partition import ScoreState
 from stream.kafka import clients
+from stream.kafka.batches import pack
 from tests.support.deployment import LIMIT_S, Deployment, is_gone, wait_for
-from tests.support.oracle import assert_as_replayed, assert_same, message, replayed, sample_of
+from tests.support.oracle import START_MS, assert_as_replayed, assert_same, message, replayed, sample_of
 
 
 def test_a_messy_backlog_read_by_two_instances_scores_as_the_clean_stream_does(bootstrap, tmp_path):
@@ -38,6 +40,25 @@ def test_a_messy_backlog_read_by_two_instances_scores_as_the_clean_stream_does(b
         commits = deployment.committed(deployment.topics.samples).values()
         assert [ScoreState.of(commit).checkpoint.log_offset for commit in commits] == [one.offset for one in commits]
         assert not any("Traceback" in instance.log for instance in instances)
+
+
+def test_backlogs_whose_records_are_stamped_in_seconds_lose_nothing(bootstrap, tmp_path):
+    """Kafka takes those for 1970. The first backlog meets a new deployment, and the second a restart."""
+    with Deployment(bootstrap, tmp_path, "partitions = 1", input_partitions=2) as deployment:
+        for first_step in (0, 10_000):
+            steps = range(first_step, first_step + 10_000)
+            # One series is enough for ticks and fetches to fall between its neighbouring samples.
+            messages = [
+                json.dumps({"name": "m", "timestamp": START_MS + 1000 * step, "value": 1, "pad": "x" * 1000}).encode()
+                for step in steps
+            ]
+            for partition, own in enumerate((messages[::4], [one for n, one in enumerate(messages) if n % 4])):
+                place = TopicPartition(deployment.input_topic, partition)
+                deployment.run(deployment.wire.send([(place, batch) for _, batch in pack(own, START_MS // 1000)]))
+            instance = deployment.start()
+            wait_for(lambda: deployment.events("rejected") or len(deployment.events("scores")) == steps.stop, "them")  # noqa: B023
+            assert deployment.events("rejected") == []
+            assert instance.stop() == 0
 
 
 def test_clean_stops_leave_nothing_behind_and_later_starts_cope_with_what_has_changed(bootstrap, tmp_path):

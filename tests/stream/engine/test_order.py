@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream.engine import catalog, order
-from tests.support.log import Log
+from stream.records import Block
+from tests.support.log import Log, cells
 from tests.support.scoring import MINUTE_MS, START_MS, Result, noise, score, series
 
 PAST_MS = START_MS - 2000 * MINUTE_MS
@@ -84,6 +85,16 @@ def test_one_sample_dated_ahead_does_not_make_the_rest_late(ahead_minutes):
     result = log.read()
     assert scored_minutes(result) == list(range(15))
     assert [rejection.cause for rejection in result.rejections] == ["future"]
+
+
+@pytest.mark.parametrize("stamp_ms", [-1, 0, START_MS // 1000])
+def test_a_backlog_whose_records_have_no_true_timestamps_is_not_taken_for_the_future(stamp_ms):
+    log = Log()
+    log.wait(1, stuck_ms=1)
+    log.records.append(Block.of(cells([at(minute) for minute in range(5)]), stamp_ms, "in"))
+    log.wait(5)
+    result = log.read()
+    assert (scored_minutes(result), result.rejections) == (list(range(5)), [])
 
 
 def test_a_clock_that_jumps_ahead_for_good_is_followed():
