@@ -44,21 +44,23 @@ def test_a_messy_backlog_read_by_two_instances_scores_as_the_clean_stream_does(b
 
 def test_backlogs_whose_records_are_stamped_in_seconds_lose_nothing(bootstrap, tmp_path):
     """Kafka takes those for 1970. The first backlog meets a new deployment, and the second a restart."""
-    with Deployment(bootstrap, tmp_path, "partitions = 1", input_partitions=2) as deployment:
-        for first_step in (0, 10_000):
-            steps = range(first_step, first_step + 10_000)
-            # One series is enough for ticks and fetches to fall between its neighbouring samples.
-            messages = [
-                json.dumps({"name": "m", "timestamp": START_MS + 1000 * step, "value": 1, "pad": "x" * 1000}).encode()
-                for step in steps
-            ]
-            for partition, own in enumerate((messages[::4], [one for n, one in enumerate(messages) if n % 4])):
-                place = TopicPartition(deployment.input_topic, partition)
-                deployment.run(deployment.wire.send([(place, batch) for _, batch in pack(own, START_MS // 1000)]))
-            instance = deployment.start()
-            wait_for(lambda: deployment.events("rejected") or len(deployment.events("scores")) == steps.stop, "them")  # noqa: B023
-            assert deployment.events("rejected") == []
-            assert instance.stop() == 0
+    # Enough for several fetches and ticks, in which the sparser partition runs ahead.
+    count, values = 6000, {f"c{channel}": 1 for channel in range(100)}
+    config = 'partitions = 1\npublish_scores = "anomalous"'
+
+    def work_off(steps):
+        for partition, own in enumerate((steps[::4], [step for step in steps if step % 4])):
+            messages = [{"name": "m", "timestamp": START_MS + 1000 * step, "values": values} for step in own]
+            batches = pack([json.dumps(one).encode() for one in messages], START_MS // 1000, first=partition)
+            deployment.run(deployment.wire.send([(TopicPartition(deployment.input_topic, n), b) for n, b in batches]))
+        instance = deployment.start()
+        wait_for(lambda: deployment.events("rejected") or instance.metric("tocsin_samples_scored_total") == count, "it")
+        assert deployment.events("rejected")[:1] == []
+        assert instance.stop() == 0
+
+    with Deployment(bootstrap, tmp_path, config, input_partitions=2) as deployment:
+        work_off(range(count))
+        work_off(range(count, 2 * count))
 
 
 def test_clean_stops_leave_nothing_behind_and_later_starts_cope_with_what_has_changed(bootstrap, tmp_path):
