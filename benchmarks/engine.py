@@ -24,6 +24,7 @@ from stream.memory import collect_rarely, keep_freed_memory, release_freed_memor
 from stream.records import Block, Progress, Tick
 from stream.samples import Samples, series_key
 from stream.settings import Settings
+from stream.texts import Texts
 
 SERIES, WARM_UP_STEPS = 10_000, 300
 ROUNDS, ROUND_STEPS, FOREST_SAMPLES = 5, 48, 10_000
@@ -64,11 +65,11 @@ class Fed:
 
     def _records(self, series, stride):
         self._step += stride
-        # Each block has keys of its own, as it has when it comes from the log.
         keys = [series_key("cpu_usage", {"host": f"host-{index:06}", "region": f"eu-{index % 3}"}) for index in series]
         index, now_ms = np.arange(len(keys), dtype=np.int32), (START_S + INTERVAL_S * self._step) * 1000
         value = values_at(np.full(len(keys), self._step), np.array(series), self._rng)
-        samples = Samples(keys, ["value"], index, 0 * index, np.full(len(keys), now_ms), value, index < 0, index)
+        columns = index, 0 * index, np.full(len(keys), now_ms), value, index < 0, index
+        samples = Samples(Texts.of(keys), ["value"], *columns)
         progress = Progress("metrics", 0, now_ms + 5000, now_ms)
         return Block.of(samples, now_ms, "metrics"), Tick(now_ms + 5000, {"metrics": 1}, [progress])
 

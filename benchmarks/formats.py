@@ -54,7 +54,7 @@ def jobs_for(samples: list[Sample], registry) -> dict:
     first, flags = np.arange(0, len(cells) + 1, len(samples[0].values)), np.zeros(SAMPLES, bool)
     channel = np.array(cells.channels, object)[cells.channel]
     scores = Scores(
-        np.array(cells.keys, object)[cells.series[first[:-1]]],
+        np.array(list(cells.keys), object)[cells.series[first[:-1]]],
         "cs-lstm@v1",
         cells.time_ms[first[:-1]],
         cells.value[:SAMPLES],

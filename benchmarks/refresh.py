@@ -15,6 +15,7 @@ import numpy as np
 from stream.kafka.log import encode_record
 from stream.records import Block
 from stream.samples import Samples, series_key
+from stream.texts import Texts
 from tests.support.deployment import Deployment
 from tocsin.broker import Broker
 
@@ -31,7 +32,8 @@ def fill(deployment: Deployment, series: int, rows: int) -> None:
             own = keys[first : first + BLOCK_CELLS]
             index, time_ms = np.arange(len(own), dtype=np.int32), START_MS + 60_000 * row
             value = (50 + 20 * np.sin(row / 229 + index) + 3 * rng.normal(size=len(own))).round()
-            samples = Samples(own, ["value"], index, 0 * index, np.full(len(own), time_ms), value, index < 0, 0 * index)
+            columns = index, 0 * index, np.full(len(own), time_ms), value, index < 0, 0 * index
+            samples = Samples(Texts.of(own), ["value"], *columns)
             messages.append(encode_record(Block.of(samples, time_ms)))
         if len(messages) >= 100 or row == rows - 1:
             deployment.send(messages, topic=deployment.topics.samples, partition=0)

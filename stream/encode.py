@@ -95,7 +95,7 @@ class Encoder:
         else:
             names = list(map(samples.channels.__getitem__, samples.channel.tolist()))
             messages = map(_Sample, *head, repeat(msgspec.UNSET), _by_channel(names, values, widths))
-        return list(map(samples.keys.__getitem__, owners)), list(map(self._encode, messages))
+        return list(map(list(samples.keys).__getitem__, owners)), list(map(self._encode, messages))
 
     def _names_and_labels(self, keys: list[bytes]) -> tuple[Iterable[Any], Iterable[Any]]:
         if self.format == "json":

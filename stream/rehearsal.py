@@ -18,12 +18,14 @@ from stream.kafka.batches import pack, unpack
 from stream.records import Block, Progress, Record, Tick
 from stream.samples import Samples, series_key
 from stream.settings import Settings
+from stream.texts import Texts
 
 
 def rehearse(detectors: Iterable[str], infer: Infer) -> None:
     count = 130
     zeros, time_ms = np.zeros(count, np.int32), np.arange(count) * 1000
-    samples = Samples([series_key("x", {})], ["value"], zeros, zeros, time_ms, np.sin(time_ms), zeros > 0, time_ms)
+    keys = Texts.of([series_key("x", {})]).take(zeros[:1])
+    samples = Samples(keys, ["value"], zeros, zeros, time_ms, np.sin(time_ms), zeros > 0, time_ms)
     records: list[Record] = [Block.of(samples, 1), Tick(1, {"x": 1}, [Progress("x", 0, 60_000, 1)])]
     for detector in detectors:
         Engine(Settings.model_construct(detector=detector), infer).process(records)

@@ -15,6 +15,7 @@ from stream.events import Output
 from stream.records import Block
 from stream.samples import Samples
 from stream.settings import Settings
+from stream.texts import Texts
 
 
 def replay(
@@ -60,7 +61,7 @@ def samples_of(histories: Sequence[History]) -> Samples:
     value = np.concatenate([history.values.ravel() for history in histories], dtype=np.float64)
     widths = np.concatenate([np.full(len(history.time_ms), len(history.channels)) for history in histories])
     return Samples(
-        keys=list(keys),
+        keys=Texts.of(list(keys)),
         channels=list(channels),
         series=np.repeat(np.array([keys[h.key] for h in histories], np.int32), [h.values.size for h in histories]),
         channel=np.concatenate(

@@ -2,11 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
 
-from stream.formats.columns import compacted
+from stream.formats.columns import compacted, in_use
+
+if TYPE_CHECKING:
+    from stream.texts import Texts
 
 MAX_CHANNELS = 1024  # of one series
 
@@ -34,7 +38,7 @@ def describe(name: str, labels: Mapping[str, str]) -> str:
 class Samples:
     """One row per value, called a cell. The cells of one sample are adjacent."""
 
-    keys: list[bytes]  # distinct series keys
+    keys: "Texts"  # distinct series keys
     channels: list[str]  # distinct channel names; a lone value is called "value"
     series: np.ndarray  # int32: index into `keys`
     channel: np.ndarray  # int32: index into `channels`
@@ -52,7 +56,7 @@ class Samples:
 
     def take(self, cells: np.ndarray) -> "Samples":
         """The cells chosen by indexes or a mask, with only the keys and channel names that they use."""
-        keys, series = compacted(self.keys, self.series[cells])
+        kept, series = in_use(len(self.keys), self.series[cells])
         channels, channel = compacted(self.channels, self.channel[cells])
         rest = self.time_ms[cells], self.value[cells], self.counter[cells], self.origin[cells]
-        return Samples(keys, channels, series, channel, *rest)
+        return Samples(self.keys.take(kept), channels, series, channel, *rest)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream.samples import Samples, series_key
+from stream.texts import Texts
 
 MISHAP_EVERY_S = 30
 MISHAP_LASTS_S = 8
@@ -65,7 +66,7 @@ def plant_samples(seconds: range, first_mishap_s: int) -> Samples:
     channel = np.array([_CHANNELS.index(sensor.channel) for sensor in SENSORS], np.int32)
     count = len(seconds) * len(SENSORS)
     return Samples(
-        _KEYS,
+        Texts.of(_KEYS),
         _CHANNELS,
         np.tile(series, len(seconds)),
         np.tile(channel, len(seconds)),

@@ -22,6 +22,7 @@ from stream.replay import histories
 from stream.rules import Rules, milliseconds
 from stream.samples import Samples, parse_key
 from stream.settings import Settings
+from stream.texts import Texts
 
 # The topic interleaves its series, so a few can only be had by reading them all. One round reads at most this many.
 READ_CELLS = 100_000_000
@@ -118,7 +119,7 @@ def _concatenated(parts: Sequence[Samples]) -> Samples:
         np.array([channels.setdefault(c, len(channels)) for c in p.channels], np.int32)[p.channel] for p in parts
     ]
     rest = [[getattr(part, column) for part in parts] for column in ("time_ms", "value", "counter", "origin")]
-    return Samples(list(keys), list(channels), *map(np.concatenate, [series, channel, *rest]))
+    return Samples(Texts.of(list(keys)), list(channels), *map(np.concatenate, [series, channel, *rest]))
 
 
 def recent_history(settings: Settings, group: str, rng: np.random.Generator) -> list[History]:

@@ -1,6 +1,5 @@
 """Rows for series and channels, and the policy that each series falls under."""
 
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,11 @@ from detectors.table import Table
 from stream.formats.columns import shared
 from stream.rules import Policy, Rules
 from stream.samples import MAX_CHANNELS, parse_key
+from stream.texts import Numbering, Texts
 
 # In place of a row, for cells that are turned away.
 TOO_MANY_SERIES, TOO_MANY_CHANNELS = -1, -2
+SPARE_KEYS = 10_000
 
 # This follows from the names and the rules, and is never stored.
 SERIES = np.dtype(
@@ -54,12 +55,13 @@ class Catalog:
         self.series, self._channels = Table(SERIES), Table(CHANNEL)
         # `names` again as object arrays, so that the text columns of a batch are one indexing away.
         self.keys, self.channel_names = Table(object), Table(object)
-        self._series_rows: dict[bytes, int] = {}
+        # Also of keys that have no series now. By a key's number: its series' row plus one, or 0.
+        self._numbering, self._row_of_key = Numbering(), Table(np.int32)
         self._free_series: list[int] = []
         self._free_channels: list[int] = []
 
     def __len__(self) -> int:
-        return len(self._series_rows)
+        return len(self.names.series) - len(self._free_series)
 
     def policy(self, series: int) -> Policy:
         return self.policies[self.series.rows["policy"][series]]
@@ -73,30 +75,43 @@ class Catalog:
         return {self.names.channels[row]: row for row in sorted(rows)}
 
     def rows(
-        self, keys: list[bytes], channels: list[str], series: np.ndarray, channel: np.ndarray
+        self, keys: Texts, channels: list[str], series: np.ndarray, channel: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The series row and channel row of each cell. New ones are given out in order of appearance."""
+        """The series row and channel row of each cell. New ones are given out in order of appearance.
+
+        A key may be in `keys` more than once, but no name in `channels`.
+        """
+        if len(self._numbering) > 2 * len(self) + SPARE_KEYS:
+            self._renumber()
         name_hashes = np.fromiter(map(hash, channels), np.int64, len(channels))[channel]
+        numbers = self._numbering(keys)[series]
+        row_of_key = self._row_of_key.reserve(len(self._numbering))
 
         def find() -> tuple[np.ndarray, np.ndarray]:
-            rows = np.fromiter(map(self._series_rows.get, keys, repeat(TOO_MANY_SERIES)), np.int32, len(keys))[series]
+            rows = row_of_key[numbers] - 1
             return rows, _find_channels(self.series.rows, self._channels.rows, rows, name_hashes)
 
         series_rows, channel_rows = find()
         new = np.flatnonzero(channel_rows < 0)
         if not len(new):
             return series_rows, channel_rows
-        _, first = np.unique(series[new].astype(np.int64) * len(channels) + channel[new], return_index=True)
+        _, first = np.unique(numbers[new].astype(np.int64) * len(channels) + channel[new], return_index=True)
         new = new[np.sort(first)]
-        names = map(channels.__getitem__, channel[new].tolist())
-        # A key may be in `keys` more than once.
-        for key, name in dict.fromkeys(zip(map(keys.__getitem__, series[new].tolist()), names, strict=True)):
-            if key not in self._series_rows and len(self) < self.max_series:
-                self._add_series(_take_row(self._free_series, self.names.series), key)
-            row = self._series_rows.get(key)
-            if row is not None and self.series.rows["width"][row] < MAX_CHANNELS:
-                self._add_channel(row, _take_row(self._free_channels, self.names.channels), name)
+        for number, key, name in zip(numbers[new].tolist(), series[new].tolist(), channel[new].tolist(), strict=True):
+            row = row_of_key.item(number) - 1
+            if row < 0 and len(self) < self.max_series:
+                row = _take_row(self._free_series, self.names.series)
+                self._add_series(row, keys[key])
+                row_of_key[number] = row + 1
+            if row >= 0 and self.series.rows["width"][row] < MAX_CHANNELS:
+                self._add_channel(row, _take_row(self._free_channels, self.names.channels), channels[name])
         return find()
+
+    def _renumber(self) -> None:
+        """Forget the keys that have expired or were turned away."""
+        rows = [row for row, key in enumerate(self.names.series) if key]
+        self._numbering, self._row_of_key.rows = Numbering(), np.array(rows, np.int32) + 1
+        self._numbering(Texts.of([self.names.series[row] for row in rows]))
 
     def _add_series(self, row: int, key: bytes) -> None:
         series = parse_key(key)
@@ -109,7 +124,6 @@ class Catalog:
         policy_index = next(index for index, known in enumerate(self.policies) if known is policy)
         self.series.reserve(row + 1)[row] = (policy_index, 0, 0, -1, above, below)
         self.names.series[row] = self.keys.reserve(row + 1)[row] = key
-        self._series_rows[key] = row
 
     def _add_channel(self, series: int, row: int, name: str) -> None:
         self.names.channels[row] = self.channel_names.reserve(row + 1)[row] = shared(name)
@@ -125,9 +139,9 @@ class Catalog:
 
     def remove(self, series: np.ndarray) -> np.ndarray:
         """Free these rows. Return their channels' rows."""
+        self._row_of_key.rows[self._numbering(Texts.of(self.keys.rows[series].tolist()))] = 0
         channels: list[int] = []
         for row in series.tolist():
-            del self._series_rows[self.names.series[row]]
             self.names.series[row] = b""
             self._free_series.append(row)
             channels += self.channels_of(row).values()
@@ -154,6 +168,7 @@ class Catalog:
         for row, key in enumerate(state["keys"]):
             if key:
                 self._add_series(row, key.encode())
+        self._renumber()
         free = set(self._free_channels)
         for row, (name, series) in enumerate(zip(state["channels"], state["owners"], strict=True)):
             if row not in free:

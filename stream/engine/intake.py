@@ -15,6 +15,7 @@ from stream.engine.framing import Framing
 from stream.events import Rejection
 from stream.records import Block
 from stream.samples import MAX_CHANNELS, describe, parse_key
+from stream.texts import Texts
 
 _REASONS = {
     order.LATE: ("late", "came after a later sample of its series had been scored"),
@@ -44,7 +45,7 @@ class Intake:
         # Blocks are small, so everything below is done once for all of them.
         pieces = [block.samples for block in blocks]
         sizes = list(map(len, pieces))
-        keys = list(chain.from_iterable(piece.keys for piece in pieces))
+        keys = Texts.joined([piece.keys for piece in pieces])
         channels = list(dict.fromkeys(chain.from_iterable(piece.channels for piece in pieces)))
         key_starts = np.cumsum([0] + [len(piece.keys) for piece in pieces[:-1]])
         series = np.concatenate([piece.series for piece in pieces]) + np.repeat(key_starts, sizes)

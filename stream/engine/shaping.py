@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detectors.registry import entry
+from detectors.table import Table
 from stream.rules import Rules
 from stream.samples import Samples, parse_key, series_key
+from stream.texts import Numbering, Texts
 
 COUNTER_SUFFIX = "_total"
 # Keys remembered; a flood of one-off series empties the memory rather than growing it.
@@ -24,15 +26,25 @@ class Joined(NamedTuple):
     metric: str
 
 
-class _Traits(dict[bytes, int]):
+class _Traits:
     """Per key: its checksum in the low 32 bits, and flags above them."""
 
     def __init__(self, rules: Rules) -> None:
-        super().__init__()
         self.rules = rules
         self.joins: dict[bytes, Joined] = {}
+        self._numbering, self._known = Numbering(), Table(np.int64)
 
-    def __missing__(self, key: bytes) -> int:
+    def __len__(self) -> int:
+        return len(self._numbering)
+
+    def of(self, keys: Texts) -> np.ndarray:
+        count, numbers = len(self), self._numbering(keys)
+        if len(self) > count:
+            new = keys.take(np.flatnonzero(numbers >= count))
+            self._known.reserve(len(self))[numbers[numbers >= count]] = list(map(self._work_out, new))
+        return self._known.rows[numbers]
+
+    def _work_out(self, key: bytes) -> int:
         series = parse_key(key)
         policy = self.rules.policy(series.name, series.labels)
         traits = zlib.crc32(key) | IGNORED * policy.ignore | SLOW * entry(policy.detector).slow
@@ -48,24 +60,21 @@ class _Traits(dict[bytes, int]):
             rest = [text for label, text in sorted(series.labels.items()) if label not in labels]
             self.joins[key] = Joined(series_key(policy.join, labels), ".".join([series.name, *rest]))
             traits |= JOINED
-        self[key] = traits
         return traits
 
 
 class Shaper:
     def __init__(self, rules: Rules) -> None:
         self._traits = _Traits(rules)
-        self._latest: tuple[list[bytes], np.ndarray] = [], np.zeros(0, np.int64)
+        self._latest: tuple[Texts | None, np.ndarray] = None, np.zeros(0, np.int64)
         self._has_both_speeds = len({entry(detector).slow for detector in rules.groups().values()}) == 2
 
     def _traits_of(self, samples: Samples) -> np.ndarray:
         """`partitions` mostly asks for the keys that `apply` has just looked up."""
         if samples.keys is not self._latest[0]:
             if len(self._traits) > MAX_REMEMBERED:
-                self._traits.clear()
-                self._traits.joins.clear()
-            traits = np.fromiter(map(self._traits.__getitem__, samples.keys), np.int64, len(samples.keys))
-            self._latest = samples.keys, traits
+                self._traits = _Traits(self._traits.rules)
+            self._latest = samples.keys, self._traits.of(samples.keys)
         return self._latest[1]
 
     def apply(self, samples: Samples) -> Samples:
@@ -85,15 +94,15 @@ class Shaper:
         pairs, pair_of_cell = np.unique(samples.series.astype(np.int64) * width + samples.channel, return_inverse=True)
         keys: dict[Any, int] = {}
         channels: dict[Any, int] = {}
-        places = []
+        given, places = list(samples.keys), []
         for series, channel in zip(*(part.tolist() for part in np.divmod(pairs, width)), strict=True):
-            key, name = samples.keys[series], samples.channels[channel]
+            key, name = given[series], samples.channels[channel]
             if joined := self._traits.joins.get(key):
                 key, name = joined.key, joined.metric if name == "value" else f"{joined.metric}.{name}"
             places.append((keys.setdefault(key, len(keys)), channels.setdefault(name, len(channels))))
         series_of_cell, channel_of_cell = np.array(places, np.int32).reshape(-1, 2)[pair_of_cell].T.copy()
         return replace(
-            samples, keys=list(keys), channels=list(channels), series=series_of_cell, channel=channel_of_cell
+            samples, keys=Texts.of(list(keys)), channels=list(channels), series=series_of_cell, channel=channel_of_cell
         )
 
     def partitions(self, samples: Samples, count: int) -> np.ndarray:

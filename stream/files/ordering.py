@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from typing import IO, Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from stream.formats.columns import compacted
 from stream.samples import Samples
+from stream.texts import Texts
 
 CHUNK_CELLS = 1 << 18
 STRIDE = 256  # of the times in a run, one in this many stays in memory
@@ -47,7 +48,7 @@ def in_time_order(parts: Iterable[Samples]) -> Iterator[tuple[Samples, float]]:
             used_keys, series = compacted(all_keys, series)
             used_channels, channel = compacted(all_channels, channel)
             done += len(series)
-            yield Samples(used_keys, used_channels, series, channel, *rest), done / cells
+            yield Samples(Texts.of(used_keys), used_channels, series, channel, *rest), done / cells
 
 
 class _Run:
@@ -80,7 +81,7 @@ def _slices(runs: list[_Run]) -> Iterator[list[Columns]]:
         yield [run.take_before(end_ms) for run in runs if run.next_ms < end_ms]
 
 
-def _renumbered(numbers: dict[Any, int], names: list[Any], indexes: np.ndarray) -> np.ndarray:
+def _renumbered(numbers: dict[Any, int], names: Sequence[Any], indexes: np.ndarray) -> np.ndarray:
     return np.fromiter(map(numbers.__getitem__, names), np.int32, len(names))[indexes]
 
 

@@ -14,6 +14,7 @@ from stream.files.sources import Source
 from stream.formats.base import MAX_NAME_CHARACTERS, Fault, Keys
 from stream.formats.columns import compacted, numbered
 from stream.samples import MAX_CHANNELS, Samples
+from stream.texts import Texts
 
 Columns = dict[str, pa.Array]
 Place = Callable[[int], str]  # a row of the block, as the user would find it: "line 7"
@@ -82,7 +83,9 @@ class Table:
         used_channels, cell_channel = compacted(channels, channel[kept])
         origin, self._rows = row + self._rows, self._rows + rows
         cell_ms, counter = time_ms[row].astype(np.int64), np.zeros(len(row), bool)
-        return Samples(used_keys, used_channels, cell_series, cell_channel, cell_ms, values[kept], counter, origin)
+        return Samples(
+            Texts.of(used_keys), used_channels, cell_series, cell_channel, cell_ms, values[kept], counter, origin
+        )
 
     def _check_roles(self) -> None:
         if len(self.roles.channels) > MAX_CHANNELS:

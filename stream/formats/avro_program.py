@@ -13,6 +13,7 @@ from numba import njit
 from stream.formats.base import joined
 from stream.formats.columns import slices
 from stream.formats.wire import varint
+from stream.texts import copy
 
 MAX_STEPS = 20_000
 MAX_DEPTH = 64
@@ -139,7 +140,7 @@ def _run_all(
         needed = limit + len(texts) + end - start + 16
         if needed > len(out):
             grown = np.empty(needed + len(out), np.uint8)
-            _copy(out, 0, written, grown, 0)
+            copy(grown, 0, out, 0, written)
             out = grown
         out_ends[record + 1] = max(
             written, _run(steps, texts, data, start + header_bytes, end, out, written, limit, blocks)
@@ -171,7 +172,7 @@ def _run(
         if at > end or (operation in (FLOAT, STRING, BYTES, DECIMAL) and not 0 <= number <= end - at):
             break
         if operation == TEXT:
-            written = _copy(texts, first, second, out, written)
+            written = copy(out, written, texts, first, second)
         elif operation == JUMP:
             step = first
         elif operation == BRANCH and 0 <= number < first:
@@ -186,7 +187,7 @@ def _run(
                 out[written + first - index] = data[at + index]
             written, at = written + first + 1, at + first
         elif operation == STRING:
-            written, at = _copy(data, at, number, out, _put(out, written, 0xDB, number, 4)), at + number
+            written, at = copy(out, _put(out, written, 0xDB, number, 4), data, at, number), at + number
         elif operation == BYTES:
             out[written], written, at = 0xC0, written + 1, at + number
         elif operation == DECIMAL:
@@ -227,10 +228,3 @@ def _put(out: np.ndarray, at: int, marker: int, number: int, size: int) -> int:
     for index in range(size):
         out[at + size - index] = (number >> (8 * index)) & 0xFF
     return at + size + 1
-
-
-@njit(cache=True)
-def _copy(source: np.ndarray, start: int, size: int, out: np.ndarray, at: int) -> int:
-    for index in range(size):
-        out[at + index] = source[start + index]
-    return at + size

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 import numpy as np
 
-from stream.formats.columns import BAD_DATA, compacted, flattened, floats, numbered, shared
+from stream.formats.columns import BAD_DATA, compacted, flattened, floats, in_use, numbered, shared
 from stream.formats.registry import looks_like
 from stream.formats.times import in_range, parse_times
 from stream.samples import MAX_CHANNELS, Samples, series_key
+from stream.texts import Numbering, Texts
 
 if TYPE_CHECKING:
     from stream.formats.inputs import Input
@@ -73,7 +74,8 @@ def explain(error: Exception) -> Fault:
 
 def joined(payloads: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
     """All the bytes, for a compiled loop, and where each payload ends."""
-    return np.frombuffer(b"".join(payloads), np.uint8), np.cumsum(np.fromiter(map(len, payloads), np.int64))
+    texts = Texts.of(payloads)
+    return texts.content, texts.edges[1:]
 
 
 def label_text(value: Any) -> str:
@@ -157,10 +159,12 @@ class Decoder(ABC):
                 faults.append((int(rows.record[sample]), fault_of(sample)))
                 good[sample] = False
 
-        keys: list[Any]
-        keys, series = numbered(rows.keys)
+        keys: list[Any] = list(rows.keys)
         if Fault in set(map(type, keys)):
-            refuse(np.array([type(key) is Fault for key in keys])[series], lambda sample: keys[series[sample]])
+            refuse(np.array([type(key) is Fault for key in keys]), keys.__getitem__)
+            keys = [b"" if type(key) is Fault else key for key in keys]
+        numbering = Numbering()
+        series, distinct = numbering(Texts.of(keys)), numbering.texts
 
         time_ms = parse_times(rows.times, self.time_unit or self.input.time_unit, self.input.zone)
         if (absent := np.isnan(time_ms)).any():
@@ -194,10 +198,11 @@ class Decoder(ABC):
             owner, channel, value, counter = owner[kept], channel[kept], value[kept], counter[kept]
         series = series[owner]
         if not (good.all() and widths.all()):
-            keys, series = compacted(keys, series)
+            used, series = in_use(len(distinct), series)
+            distinct = distinct.take(used)
         channels, channel = compacted(channels, channel)
         origin = rows.record[owner].astype(np.int64)
-        return Samples(keys, channels, series, channel, time_ms[owner].astype(np.int64), value, counter, origin)
+        return Samples(distinct, channels, series, channel, time_ms[owner].astype(np.int64), value, counter, origin)
 
     def _rejections(self, payloads: Sequence[bytes | None], faults: Faults) -> list[tuple[int, str, str]]:
         # One per record: a rejection carries the whole record, which may hold thousands of samples.

@@ -50,13 +50,19 @@ def numbered(items: Iterable[H]) -> tuple[list[H], np.ndarray]:
     return list(numbers), indexes
 
 
+def in_use(count: int, indexes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which of so many items `indexes` use, and the indexes into those."""
+    used = np.zeros(count, bool)
+    used[indexes] = True
+    [kept], renumbered = used.nonzero(), np.empty(count, np.int32)
+    renumbered[kept] = np.arange(len(kept))
+    return kept, renumbered[indexes]
+
+
 def compacted(items: Sequence[T], indexes: np.ndarray) -> tuple[list[T], np.ndarray]:
     """Only the items that `indexes` use, and the indexes into those."""
-    used = np.zeros(len(items), bool)
-    used[indexes] = True
-    [kept], renumbered = used.nonzero(), np.empty(len(items), np.int32)
-    renumbered[kept] = np.arange(len(kept))
-    return list(map(items.__getitem__, kept.tolist())), renumbered[indexes]
+    kept, indexes = in_use(len(items), indexes)
+    return list(map(items.__getitem__, kept.tolist())), indexes
 
 
 def floats(values: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:

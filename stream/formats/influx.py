@@ -12,6 +12,7 @@ from numba import njit
 from stream.formats.base import GAVE_UP, MAX_BAD_SAMPLES, Cells, Decoder, Fault, Faults, Keys, Rows, joined
 from stream.formats.columns import numbered, resumed
 from stream.formats.inputs import Input
+from stream.texts import copy
 
 NEWLINE, RETURN, TAB, SPACE, COMMA, EQUALS, QUOTE, BACKSLASH, HASH, PLUS, MINUS, POINT, ZERO = b'\n\r\t ,="\\#+-.0'
 _BOOLEANS = np.frombuffer(b"t T true True TRUE f F false False FALSE ", np.uint8)
@@ -90,7 +91,7 @@ def _scan(data: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, ...]:
                     break
                 at, written, problem = _value(data, equals + 1, end, numbers, numbered)
                 if written > numbered:
-                    named, numbered, width = _copy(data, field, equals, names, named), written, width + 1
+                    named, numbered, width = _copy_line(data, field, equals, names, named), written, width + 1
                 if problem >= 0 or at == end or data[at] != COMMA:
                     break
                 at += 1
@@ -98,7 +99,11 @@ def _scan(data: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, ...]:
                 at, times[good] = _time(data, _skip_blanks(data, at, end), end)
                 problem = _BAD_TIME if at < end and data[at] != NEWLINE else -1
             if problem < 0:
-                head_bytes, name_bytes, number_bytes = _copy(data, start, head_end, heads, head_bytes), named, numbered
+                head_bytes, name_bytes, number_bytes = (
+                    _copy_line(data, start, head_end, heads, head_bytes),
+                    named,
+                    numbered,
+                )
                 lines[good, 0], lines[good, 1] = record, width
                 good += 1
             else:
@@ -123,13 +128,13 @@ def _value(data: np.ndarray, at: int, end: int, numbers: np.ndarray, written: in
         if stop >= end or not _ends_value(data, stop + 1, end):
             return at, written, _OPEN_STRING
         if at + 1 < stop == _number_end(data, at + 1, stop):
-            written = _copy(data, at + 1, stop, numbers, written)
+            written = _copy_line(data, at + 1, stop, numbers, written)
         return stop + 1, written, -1
     stop = _number_end(data, at, end)
     if stop > at:
         after = stop + (stop < end and (data[stop] == ord("i") or data[stop] == ord("u")))
         if _ends_value(data, after, end):
-            return after, _copy(data, at, stop, numbers, written), -1
+            return after, _copy_line(data, at, stop, numbers, written), -1
     word = 0
     while word < len(_BOOLEANS):
         length = 0
@@ -148,7 +153,7 @@ def _value(data: np.ndarray, at: int, end: int, numbers: np.ndarray, written: in
     for index in range(at + (at < stop and (data[at] == PLUS or data[at] == MINUS)), min(stop, at + 6)):
         letters = letters * 256 + (data[index] | 0x20)
     if letters == 0x6E616E or letters == 0x696E66:  # nan, inf
-        return stop, _copy(data, at, stop, numbers, written), -1
+        return stop, _copy_line(data, at, stop, numbers, written), -1
     return at, written, _BAD_VALUE
 
 
@@ -215,8 +220,7 @@ def _next_line(data: np.ndarray, at: int, end: int) -> int:
 
 
 @njit(cache=True)
-def _copy(data: np.ndarray, start: int, stop: int, text: np.ndarray, at: int) -> int:
-    for index in range(stop - start):
-        text[at + index] = data[start + index]
-    text[at + stop - start] = NEWLINE
-    return at + stop - start + 1
+def _copy_line(data: np.ndarray, start: int, stop: int, text: np.ndarray, at: int) -> int:
+    end = copy(text, at, data, start, stop - start)
+    text[end] = NEWLINE
+    return end + 1

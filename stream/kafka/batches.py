@@ -14,6 +14,7 @@ from aiokafka.record.util import calc_crc32c, decode_varint
 from numba import njit
 
 from detectors.compiled import lean
+from stream.texts import Texts, copy
 
 # Under the 1 MiB that a broker accepts by default.
 MAX_BATCH_BYTES = 1_000_000
@@ -132,20 +133,14 @@ def pack(
     """Batches and their partitions, counted from `first`. Keys choose among `partitions` as in Kafka's Java client."""
     if not len(values):
         return []
-    key_bytes, key_ends = _joined(keys if keys is not None else [])
-    buffer, spans = _write_batches(key_bytes, key_ends, *_joined(values), partitions, time_ms)
+    heads, bodies = Texts.of(keys if keys is not None else []), Texts.of(values)
+    buffer, spans = _write_batches(heads.content, heads.edges, bodies.content, bodies.edges, partitions, time_ms)
     batches = []
     for partition, start, end in spans:
         batch = buffer.data[start:end]
         batch[_CRC_AT:_CRC_END] = calc_crc32c(batch[_CRC_END:]).to_bytes(4)
         batches.append((first + partition, bytes(batch)))
     return batches
-
-
-def _joined(pieces: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
-    ends = np.zeros(len(pieces) + 1, np.int64)
-    np.cumsum(np.fromiter(map(len, pieces), np.int64, len(pieces)), out=ends[1:])
-    return np.frombuffer(b"".join(pieces), np.uint8), ends
 
 
 @lean
@@ -192,15 +187,6 @@ def _put_varint(buffer: np.ndarray, at: int, number: int) -> int:
 @lean
 def _varint_bytes(number: int) -> int:
     return 1 + (number >= 1 << 6) + (number >= 1 << 13) + (number >= 1 << 20) + (number >= 1 << 27)
-
-
-@lean
-def _copy(target: np.ndarray, at: int, source: np.ndarray, start: int, length: int) -> int:
-    # A loop over two slices from zero compiles to a block copy; slice assignment does not.
-    into, out_of = target[at : at + length], source[start : start + length]
-    for index in range(length):
-        into[index] = out_of[index]
-    return at + length
 
 
 @njit(cache=True)
@@ -257,7 +243,7 @@ def _read_records(
                     filled = _put(packed, filled, 1, 0xC0)
                 else:
                     filled = _put(packed, _put(packed, filled, 1, 0xC6), 4, value_length)
-                    filled = _copy(packed, filled, buffer, at, value_length)
+                    filled = copy(packed, filled, buffer, at, value_length)
             at = end
     _put(packed, _put(packed, 0, 1, 0xDD), 4, count)
     return packed[:filled], offsets[:count], times_ms[:count], damaged
@@ -315,8 +301,8 @@ def _write_batches(
             at = _put(buffer, _put_varint(buffer, at, length), 2, 0)  # no attributes, and the batch's own time
             at = _put_varint(buffer, _put_varint(buffer, at, count), key_length)
             if keyed:
-                at = _copy(buffer, at, keys, key_ends[record], key_length)
-            at = _copy(buffer, _put_varint(buffer, at, value_length), values, value_ends[record], value_length)
+                at = copy(buffer, at, keys, key_ends[record], key_length)
+            at = copy(buffer, _put_varint(buffer, at, value_length), values, value_ends[record], value_length)
             at = _put(buffer, at, 1, 0)  # no headers
             count, done = count + 1, done + 1
         field = start

@@ -9,6 +9,7 @@ import pyarrow as pa
 from detectors.errors import TocsinError
 from stream.records import Block, Part, Record, Switch, Tick
 from stream.samples import Samples
+from stream.texts import Texts
 
 FORMAT_VERSION = 1
 # Widest first, so that each stays aligned.
@@ -29,7 +30,7 @@ class NewerFormat(TocsinError):
 class _Block(msgspec.Struct, tag=0, array_like=True):
     parts: list[Part]
     body_bytes: int
-    body: bytes  # zstd of the columns, then the keys and channel names in msgpack
+    body: bytes  # zstd of the columns, then in msgpack the keys' sizes, the keys and the channel names
 
 
 class _Tick(msgspec.Struct, tag=1, array_like=True):
@@ -42,7 +43,7 @@ class _Switch(msgspec.Struct, tag=2, array_like=True):
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(_Block | _Tick | _Switch).decode
-_decode_names = msgspec.msgpack.Decoder(tuple[list[bytes], list[str]]).decode
+_decode_names = msgspec.msgpack.Decoder(tuple[bytes, bytearray, list[str]]).decode
 
 
 def encode_record(record: Record) -> bytes:
@@ -50,7 +51,8 @@ def encode_record(record: Record) -> bytes:
     if isinstance(record, Block):
         samples = record.samples
         columns = [np.ascontiguousarray(getattr(samples, name), dtype).data for name, dtype in _COLUMNS.items()]
-        body = b"".join([*columns, _encode((samples.keys, samples.channels))])
+        names = samples.keys.sizes.astype("<u4").data, samples.keys.content.data, samples.channels
+        body = b"".join([*columns, _encode(names)])
         stored = _Block(record.parts, len(body), _ZSTD.compress(body, asbytes=True))
     else:
         stored = _Tick(record) if isinstance(record, Tick) else _Switch(record)
@@ -60,7 +62,7 @@ def encode_record(record: Record) -> bytes:
 def encode_within(block: Block, limit_bytes: int) -> Iterator[bytes]:
     """The block as one record, or cut between samples into as many as it takes. A part is in order of offset."""
     samples = block.samples
-    if len(samples) * _CELL_BYTES + sum(map(len, samples.keys)) <= _MAX_BODY_BYTES // 8:
+    if len(samples) * _CELL_BYTES + len(samples.keys.content) <= _MAX_BODY_BYTES // 8:
         encoded = encode_record(block)
         if len(encoded) <= limit_bytes:
             yield encoded
@@ -99,7 +101,8 @@ def _samples_of(stored: _Block) -> Samples:
     for name, dtype in _COLUMNS.items():
         columns[name] = np.frombuffer(body, dtype, cells, start)
         start += columns[name].nbytes
-    keys, channels = _decode_names(body[start:])
+    key_sizes, key_content, channels = _decode_names(body[start:])
+    keys = Texts.sized(key_content, np.frombuffer(key_sizes, "<u4"))
     for indexes, names in ((columns["series"], keys), (columns["channel"], channels)):
         if cells and indexes.view("<u4").max() >= len(names):
             raise ValueError("an index is out of range")

@@ -6,6 +6,7 @@ import pytest
 from stream.encode import Encoder, decode_event
 from stream.events import Alert, Culprit, Rejection, Scores
 from stream.samples import Samples, series_key
+from stream.texts import Texts
 from tests.stream.cells import cells, decode
 
 FORMATS = pytest.mark.parametrize("format", ["json", "msgpack"])
@@ -86,7 +87,8 @@ def test_a_rejection_fits_a_kafka_message(format, piece):
 def test_native_messages_decode_to_the_same_samples(format, time_ms, channels):
     keys, series = [series_key("x", {"k": "v"}), series_key("y", {})], np.array([0, 0, 0, 0, 1], np.int32)
     channel, values = np.arange(5, dtype=np.int32) % len(channels), np.array([1, 2, 3, np.nan, 5])
-    samples = Samples(keys, channels, series, channel, np.full(5, time_ms), values, np.zeros(5, bool), np.arange(5))
+    columns = series, channel, np.full(5, time_ms), values, np.zeros(5, bool), np.arange(5)
+    samples = Samples(Texts.of(keys), channels, *columns)
     message_keys, messages = Encoder(format).native(samples)
     assert cells(decode(*messages).samples) == cells(samples)
     assert message_keys == [keys[0]] * (4 // len(channels)) + [keys[1]]

@@ -8,6 +8,7 @@ from stream.engine.engine import Engine
 from stream.records import Block, Progress, Tick
 from stream.samples import Samples, series_key
 from stream.settings import Settings
+from stream.texts import Texts
 from tests.support.scoring import START_MS, Result, runner
 
 
@@ -16,7 +17,7 @@ def cells(rows):
     names, time_ms, channels, values = zip(*rows, strict=True)
     (names, series), (channels, channel) = (np.unique(column, return_inverse=True) for column in (names, channels))
     return Samples(
-        keys=[series_key(name, {}) for name in names.tolist()],
+        keys=Texts.of([series_key(name, {}) for name in names.tolist()]),
         channels=channels.tolist(),
         series=series.astype(np.int32),
         channel=channel.astype(np.int32),

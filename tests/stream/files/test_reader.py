@@ -25,6 +25,7 @@ from stream.files import ordering, sources
 from stream.files.options import FileOptions
 from stream.files.reader import read, read_labels
 from stream.samples import Samples, series_key
+from stream.texts import Texts
 from tests.stream.cells import cells
 from tests.stream.formats.producers import PRODUCERS, Sample
 
@@ -189,7 +190,7 @@ def test_any_order_comes_out_by_time_with_ties_as_they_came(parts):
     for part in parts:
         time_ms, series = np.array(part, np.int64).reshape(-1, 2).T
         origin, zeros = rows + np.arange(len(part)), np.zeros(len(part), np.int32)
-        samples.append(Samples(keys, ["value"], series, zeros, time_ms, origin * 1.0, zeros > 0, origin))
+        samples.append(Samples(Texts.of(keys), ["value"], series, zeros, time_ms, origin * 1.0, zeros > 0, origin))
         rows += len(part)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ordering, "CHUNK_CELLS", 8)

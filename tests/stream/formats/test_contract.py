@@ -51,7 +51,7 @@ def test_samples_come_out_as_they_went_in(producer, decoder):
 
 def test_no_records(decoder):
     samples, rejected = decode(decoder=decoder)
-    assert (len(samples), samples.keys, rejected) == (0, [], [])
+    assert (len(samples), list(samples.keys), rejected) == (0, [], [])
 
 
 @pytest.mark.parametrize("producer", [name for name, one in PRODUCERS.items() if one.has_channels], indirect=True)
@@ -89,7 +89,7 @@ def test_labels_past_the_limit_are_refused(producer, decoder):
     samples, rejected = decode(
         producer.write(SAMPLES[0]._replace(labels={**LABELS, "job": "x" * 20_000})), decoder=decoder
     )
-    assert (samples.keys, [cause for _, cause, _ in rejected]) == ([], ["limit"])
+    assert (list(samples.keys), [cause for _, cause, _ in rejected]) == ([], ["limit"])
 
 
 def test_what_is_not_finite_is_missing(producer, decoder):

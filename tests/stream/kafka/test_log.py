@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from stream.kafka.log import LogError, Marks, NewerFormat, decode_record, encode_record, encode_within
 from stream.records import Block, Part, Progress, Switch, Tick
 from stream.samples import Samples, series_key
+from stream.texts import Texts
 
 
 def samples_at(offsets):
     rng, count = np.random.default_rng(0), len(offsets)
     return Samples(
-        [series_key("s", {"n": str(index)}) for index in range(5)],
+        Texts.of([series_key("s", {"n": str(index)}) for index in range(5)]),
         ["value", "größe"],
         rng.integers(0, 5, count, np.int32),
         rng.integers(0, 2, count, np.int32),
