@@ -8,11 +8,14 @@ import re
 import signal
 import statistics
 import time
+from contextlib import ExitStack
 
 import numpy as np
 
 from benchmarks.rig import LIMIT_S, PATIENT, Load, deployments, parser_with_broker, running, warmed_up
 from tests.support.deployment import wait_for
+
+ROUND_SAMPLES = 2_000_000
 
 
 def watch(system, load, rate, minutes, period_s):
@@ -82,28 +85,33 @@ def soak(new_deployment, arguments):
 
 def scale(new_deployment, arguments):
     """The rate with many series beside that with 1,000, and the share of checkpoints in it."""
-    rates, sizes_mb = [], []
-    for series in (1000, arguments.series or 100_000):
-        with new_deployment(PATIENT) as deployment, running(deployment) as system:
-            empty_mb = system.megabytes()
-            load = warmed_up(deployment, system, series)
 
-            def totals():
-                written = [system.metric("tocsin_written_bytes_total", topic=topic) for topic in deployment.topics[1:3]]
-                counts = [system.metric(f"tocsin_{name}_total") for name in ("checkpoints", "checkpoint_cpu_seconds")]
-                return np.array([*written, *counts, system.cpu_seconds()])
+    def totals(deployment, system):
+        written = [system.metric("tocsin_written_bytes_total", topic=topic) for topic in deployment.topics[1:3]]
+        counts = [system.metric(f"tocsin_{name}_total") for name in ("checkpoints", "checkpoint_cpu_seconds")]
+        return np.array([*written, *counts])
 
-            before, rounds = totals(), []
-            while len(rounds) < 3 or (series > 1000 and (totals() - before)[2] < deployment.settings.partitions):
-                rounds.append(system.rate(load, 2_000_000))
-            saved, scores, count, saving_s, cpu_s = totals() - before
-            rates.append(statistics.harmonic_mean(rounds))
-            sizes_mb.append(system.megabytes())
-            print(f"{series:,} series: {rates[-1]:,.0f} samples per CPU-second over {2 * len(rounds)} million samples")
-            print(f"  {sizes_mb[-1]:,.0f} MB, {empty_mb:,.0f} MB without series; {count:.0f} checkpoints", end="")
-            print(f" took {saving_s / cpu_s:.1%} of the CPU", end="")
+    with ExitStack() as stack:
+        counts, runs = (1000, arguments.series or 100_000), []
+        for series in counts:
+            deployment = stack.enter_context(new_deployment(PATIENT))
+            system = stack.enter_context(running(deployment))
+            print(f"{system.megabytes():,.0f} MB without series")
+            runs.append((deployment, system, warmed_up(deployment, system, series)))
+        before, rounds = np.array([totals(*run[:2]) for run in runs]), []
+        # In turns, since a machine's speed drifts; and until the many series have all been checkpointed.
+        while len(rounds) < 3 or (totals(deployment, system) - before[1])[2] < deployment.settings.partitions:
+            rounds.append([system.rate(load, ROUND_SAMPLES) for _, system, load in runs])
+        rates, samples = list(map(statistics.harmonic_mean, zip(*rounds, strict=True))), ROUND_SAMPLES * len(rounds)
+        sizes_mb = [system.megabytes() for _, system, _ in runs]
+        for index, run in enumerate(runs):
+            saved, scores, count, saving_s = totals(*run[:2]) - before[index]
+            print(f"{counts[index]:,} series: {rates[index]:,.0f} samples per CPU-second over {samples:,} samples")
+            print(f"  {sizes_mb[index]:,.0f} MB; {count:.0f} checkpoints", end="")
+            print(f" took {saving_s * rates[index] / samples:.1%} of the CPU", end="")
             print(f" and wrote {saved / 1e6:,.0f} MB; scores wrote {scores / 1e6:,.0f} MB")
-    print(f"ratio {rates[1] / rates[0]:.0%}; {np.diff(sizes_mb)[0] * 1e6 / (series - 1000):,.0f} bytes a series more")
+    grown_bytes = (sizes_mb[1] - sizes_mb[0]) * 1e6 / (counts[1] - counts[0])
+    print(f"ratio {rates[1] / rates[0]:.0%}; {grown_bytes:,.0f} bytes a series more")
 
 
 def takeover(new_deployment, arguments):
