@@ -98,12 +98,13 @@ def scale(new_deployment, arguments):
             system = stack.enter_context(running(deployment))
             print(f"{system.megabytes():,.0f} MB without series")
             runs.append((deployment, system, warmed_up(deployment, system, series)))
-        before, rounds = np.array([totals(*run[:2]) for run in runs]), []
+        before, rounds, sizes_mb = np.array([totals(*run[:2]) for run in runs]), [], np.zeros(2)
         # In turns, since a machine's speed drifts; and until the many series have all been checkpointed.
         while len(rounds) < 3 or (totals(deployment, system) - before[1])[2] < deployment.settings.partitions:
             rounds.append([system.rate(load, ROUND_SAMPLES) for _, system, load in runs])
+            # The most seen, since a checkpoint hands the batches' buffers back for a moment.
+            sizes_mb = np.maximum(sizes_mb, [system.megabytes() for _, system, _ in runs])
         rates, samples = list(map(statistics.harmonic_mean, zip(*rounds, strict=True))), ROUND_SAMPLES * len(rounds)
-        sizes_mb = [system.megabytes() for _, system, _ in runs]
         for index, run in enumerate(runs):
             saved, scores, count, saving_s = totals(*run[:2]) - before[index]
             print(f"{counts[index]:,} series: {rates[index]:,.0f} samples per CPU-second over {samples:,} samples")
