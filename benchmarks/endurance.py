@@ -148,12 +148,13 @@ def takeover(new_deployment, arguments):
 
 def idle(new_deployment, arguments):
     """Without input, and with little."""
-    with new_deployment() as deployment, running(deployment) as system:
-        load = warmed_up(deployment, system, arguments.series or 1000)
-        for rate in (0, 100, 1000):
-            before = system.cpu_seconds()
-            load.send_paced(rate, 20)
-            print(f"{rate:,} samples a second: {(system.cpu_seconds() - before) / 20:.1%} of a core")
+    for wait in ("0s", "100ms", "1s"):
+        with new_deployment(f'batch_wait = "{wait}"') as deployment, running(deployment) as system:
+            load = warmed_up(deployment, system, arguments.series or 1000)
+            for rate in (0, 100, 1000):
+                before = system.cpu_seconds()
+                load.send_paced(rate, 15)
+                print(f"{wait:>5}, {rate:,} samples a second: {(system.cpu_seconds() - before) / 15:.1%} of a core")
 
 
 def main() -> None:

@@ -46,6 +46,7 @@ SERIES = np.dtype(
         ("last_ms", "i8"),
         ("last_sent_ms", "i8"),
         ("interval_ms", "f8"),
+        ("shortest_ms", "f8"),  # about the shortest recent step, which shows a quicker pace before `interval_ms` does
         ("regularity", "f8"),  # the share of recent samples that came one interval after the last
         ("streak", "i4"),  # of such samples; negative for others
         ("width", "i4"),  # cells to wait for
@@ -108,11 +109,12 @@ def _pop_sample(work: Any, state: Any, fate: int) -> None:
         state.streak = min(max(state.streak, 0) + 1, 1000) if on_beat else max(min(state.streak, 0) - 1, -1000)
         state.regularity += (on_beat - state.regularity) * max(1 / state.count, 0.02)
         if state.count == 1:
-            state.interval_ms, state.regularity = elapsed_ms, 1.0
+            state.interval_ms, state.shortest_ms, state.regularity = elapsed_ms, elapsed_ms, 1.0
         elif on_beat:
             state.interval_ms += 0.05 * (elapsed_ms - state.interval_ms)
         elif state.streak < -1:
             state.interval_ms += 0.4 * (min(elapsed_ms, 4 * state.interval_ms) - state.interval_ms)
+        state.shortest_ms = min(elapsed_ms, state.shortest_ms + 0.1 * (state.interval_ms - state.shortest_ms))
     state.count, state.last_ms, state.last_sent_ms, state.width = state.count + 1, time_ms, sent_ms, width
 
 
@@ -121,7 +123,8 @@ def _release_due(work: Any, state: Any) -> None:
     cells = work.cells
     while state.head and state.count > 3 and state.regularity > 0.8:
         time_ms = cells[state.head].time_ms
-        if not 0.6 * state.interval_ms < time_ms - state.last_ms < 1.4 * state.interval_ms:
+        most_ms = min(1.4 * state.interval_ms, 1.8 * state.shortest_ms)
+        if not 0.6 * state.interval_ms < time_ms - state.last_ms < most_ms:
             return
         row = state.head
         for _ in range(state.width - 1):

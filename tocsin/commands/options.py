@@ -10,6 +10,9 @@ Bootstrap = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="A Kafk
 Prefix = Annotated[
     str | None, typer.Option(metavar="NAME", help="Starts the names of topics and the consumer group. Default: tocsin.")
 ]
+Topics = Annotated[
+    list[str] | None, typer.Option("--topic", metavar="NAME", help="An input topic; may be repeated. Default: metrics.")
+]
 Detector = Annotated[str | None, typer.Option(metavar="NAME", help="The detector. Default: cs-lstm.")]
 Files = Annotated[
     list[Path], typer.Argument(metavar="FILE", help="Files or folders of metrics; `-` is standard input.")

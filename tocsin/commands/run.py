@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tocsin.commands.options import Bootstrap, Config, Detector, Prefix
+from tocsin.commands.options import Bootstrap, Config, Detector, Prefix, Topics
 
 
 def run(
@@ -13,9 +13,7 @@ def run(
         int | None, typer.Option(metavar="N", help="Where /healthz, /readyz and /metrics are served. Default: 8080.")
     ] = None,
     http_host: Annotated[str | None, typer.Option(metavar="HOST", help="Its address. Default: 127.0.0.1.")] = None,
-    topic: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="An input topic; may be repeated. Default: metrics.")
-    ] = None,
+    topic: Topics = None,
     format: Annotated[str | None, typer.Option(metavar="NAME", help="The input's format. Default: native.")] = None,
     prefix: Prefix = None,
     detector: Detector = None,

@@ -6,7 +6,7 @@ import typer
 
 from detectors.errors import TocsinError
 from tocsin.commands.console import printable
-from tocsin.commands.options import Bootstrap, Config, Prefix
+from tocsin.commands.options import Bootstrap, Config, Prefix, Topics
 
 if TYPE_CHECKING:
     from stream.settings import Settings
@@ -17,7 +17,7 @@ EXAMPLES = 5
 READ_LIMIT_S = 120
 
 
-def status(bootstrap: Bootstrap = None, prefix: Prefix = None, config: Config = None) -> None:
+def status(bootstrap: Bootstrap = None, prefix: Prefix = None, topic: Topics = None, config: Config = None) -> None:
     """Why do I get no alerts? Checks the broker, topics, lag, rejections and warm-up. Exits with 1 on a fault."""
     import asyncio
 
@@ -25,7 +25,7 @@ def status(bootstrap: Bootstrap = None, prefix: Prefix = None, config: Config = 
     from stream.settings import load_settings
     from tocsin.ui.diagnosis import diagnose
 
-    settings = load_settings(config, bootstrap=bootstrap, prefix=prefix)
+    settings = load_settings(config, bootstrap=bootstrap, prefix=prefix, input=[{"topics": topic}] if topic else None)
     configure_logs(settings.log_format, settings.log_level)
     watcher = asyncio.run(_read(settings))
     for title, text in _rows(watcher):

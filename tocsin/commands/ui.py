@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from tocsin.commands.options import Bootstrap, Config, Prefix
+from tocsin.commands.options import Bootstrap, Config, Prefix, Topics
 
 
 def ui(
@@ -12,6 +12,7 @@ def ui(
     ] = None,
     bootstrap: Bootstrap = None,
     prefix: Prefix = None,
+    topic: Topics = None,
     config: Config = None,
 ) -> None:
     """Serve a read-only web page of alerts and series."""
@@ -20,6 +21,7 @@ def ui(
     from tocsin.stopping import run_until_stopped
     from tocsin.ui.server import serve_page
 
-    settings = load_settings(config, bootstrap=bootstrap, prefix=prefix, ui_host=host, ui_port=port)
+    inputs = [{"topics": topic}] if topic else None
+    settings = load_settings(config, bootstrap=bootstrap, prefix=prefix, input=inputs, ui_host=host, ui_port=port)
     configure_logs(settings.log_format, settings.log_level)
     run_until_stopped(serve_page(settings, lambda address: print(f"The web page is ready at {address}", flush=True)))

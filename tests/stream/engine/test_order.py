@@ -35,6 +35,18 @@ def test_the_next_sample_due_is_scored_at_once():
     assert scored_minutes(log.read()) == list(range(11))
 
 
+@pytest.mark.parametrize("slow", [[0], [0, 2], list(range(0, 200, 2))], ids=["one gap", "two gaps", "a new pace"])
+def test_while_the_interval_settles_no_sample_overtakes_the_one_before(slow):
+    for count in range(2, 20):
+        minutes, log = [*slow, *range(slow[-1] + 2, slow[-1] + 2 + count)], Log()
+        log.send([at(minute) for minute in minutes])
+        log.wait(6)
+        for ahead in (2, 1):
+            log.send([at(minutes[-1] + ahead)])
+        log.wait(6)
+        assert scored_minutes(log.read()) == [*minutes, minutes[-1] + 1, minutes[-1] + 2]
+
+
 def test_a_sample_after_a_gap_waits_for_every_input_partition():
     log = regular(partitions=2)
     log.send([at(12), at(13)])

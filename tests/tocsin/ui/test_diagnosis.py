@@ -26,6 +26,7 @@ def reject(watcher, age_ms=0):
         (lambda w: w.survey.inputs.clear(), True, "There is no input topic metrics"),
         (lambda w: w.survey.through_ms.update({INPUT: now_ms() - 330_000}), False, "5 min behind"),
         (lambda w: w.ledger.add(fired("tocsin.input", 7, kind="no_data"), Place(0, 0, 0)), True, "stopped 7 min ago"),
+        (lambda w: w.rejections.append(Rejected(now_ms(), "late", "m came late")), False, "raise reorder_wait"),
         (reject, False, "it looks like influx"),
         (lambda w: (w.survey.offsets.pop(SCORES), reject(w, 3_600_000)), True, "it looks like influx"),
         (lambda w: w.survey.offsets.pop(SCORES), False, "Does a rule `ignore` it?"),

@@ -38,8 +38,8 @@ def send(deployment, messages):
         thread.submit(deployment.send, messages).result()
 
 
-def status_of(deployment):
-    process = deployment.spawn("status", stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+def status_of(deployment, *flags):
+    process = deployment.spawn("status", *flags, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     return process.communicate(timeout=LIMIT_S)[0], process.returncode
 
 
@@ -51,6 +51,11 @@ def site(bootstrap, tmp_path):
     ):
         deployment.ui, deployment.url = ui, re.search(r"http://127\.0\.0\.1:\d+/", ui.said())[0]
         yield deployment
+
+
+def test_status_looks_at_the_topic_that_it_is_given(bootstrap, tmp_path):
+    with Deployment(bootstrap, tmp_path) as deployment:
+        assert "There is no input topic elsewhere" in status_of(deployment, "--topic", "elsewhere")[0]
 
 
 def test_it_answers_only_reads_and_only_under_its_own_name(site):
