@@ -2,7 +2,7 @@
 
 python -m benchmarks.paper [--windows N ...] [--rounds N]
 
-It is meant for a GPU, and needs no Kafka or files. On a CPU both sides do the same work, at about 20 seconds a window.
+It is meant for a GPU, and needs no Kafka or files. On a CPU both sides do the same work, at seconds a window.
 """
 
 import argparse

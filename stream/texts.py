@@ -2,13 +2,13 @@
 
 import secrets
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from detectors.compiled import lean, prefetch
 from detectors.table import Table
+from stream.formats.columns import slices
 
 # So that no input can be made to collide. No result depends on it.
 _SEED = np.uint64(secrets.randbits(64))
@@ -52,14 +52,13 @@ class Texts(Sequence[bytes]):
         return self.content[self.edges[index] : self.edges[index + 1]].tobytes()
 
     def __iter__(self) -> Iterator[bytes]:
-        content = self.content.tobytes()
-        return (content[start:end] for start, end in pairwise(self.edges.tolist()))
+        return iter(slices(self.content.tobytes(), self.edges[:-1], self.edges[1:]))
 
     def take(self, indexes: np.ndarray) -> "Texts":
-        edges = np.zeros(len(indexes) + 1, np.int64)
-        self.sizes[indexes].cumsum(out=edges[1:])
+        starts, edges = self.edges[indexes], np.zeros(len(indexes) + 1, np.int64)
+        (self.edges[indexes + 1] - starts).cumsum(out=edges[1:])
         content = np.empty(edges[-1], np.uint8)
-        _gather(self.content, self.edges[indexes], content, edges)
+        _gather(self.content, starts, content, edges)
         return Texts(content, edges)
 
 

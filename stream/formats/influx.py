@@ -99,11 +99,8 @@ def _scan(data: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, ...]:
                 at, times[good] = _time(data, _skip_blanks(data, at, end), end)
                 problem = _BAD_TIME if at < end and data[at] != NEWLINE else -1
             if problem < 0:
-                head_bytes, name_bytes, number_bytes = (
-                    _copy_line(data, start, head_end, heads, head_bytes),
-                    named,
-                    numbered,
-                )
+                head_bytes = _copy_line(data, start, head_end, heads, head_bytes)
+                name_bytes, number_bytes = named, numbered
                 lines[good, 0], lines[good, 1] = record, width
                 good += 1
             else:

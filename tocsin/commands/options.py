@@ -1,7 +1,7 @@
 """Flags that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,6 +19,12 @@ Files = Annotated[
 ]
 ModelFolder = Annotated[Path | None, typer.Option("--model", metavar="DIR", help="A model made by `tocsin train`.")]
 Changes = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a detector's setting.")]
+
+
+def parse_input(topics: list[str] | None, format: str | None = None) -> list[dict[str, Any]] | None:
+    """The `input` setting, or None if no flag gives it."""
+    source = {key: value for key, value in {"topics": topics, "format": format}.items() if value}
+    return [source] if source else None
 
 
 def parse_changes(pairs: list[str] | None) -> dict[str, str]:

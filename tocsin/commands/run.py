@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tocsin.commands.options import Bootstrap, Config, Detector, Prefix, Topics
+from tocsin.commands.options import Bootstrap, Config, Detector, Prefix, Topics, parse_input
 
 
 def run(
@@ -26,7 +26,6 @@ def run(
     from stream.settings import load_settings
     from stream.workers.pool import Pool
 
-    source = {key: value for key, value in {"topics": topic, "format": format}.items() if value}
     settings = load_settings(
         config,
         bootstrap=bootstrap,
@@ -36,7 +35,7 @@ def run(
         detector=detector,
         model_store=model_store,
         workers=workers,
-        input=[source] if source else None,
+        input=parse_input(topic, format),
     )
     configure_logs(settings.log_format, settings.log_level)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

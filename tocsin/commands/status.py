@@ -6,7 +6,7 @@ import typer
 
 from detectors.errors import TocsinError
 from tocsin.commands.console import printable
-from tocsin.commands.options import Bootstrap, Config, Prefix, Topics
+from tocsin.commands.options import Bootstrap, Config, Prefix, Topics, parse_input
 
 if TYPE_CHECKING:
     from stream.settings import Settings
@@ -25,7 +25,7 @@ def status(bootstrap: Bootstrap = None, prefix: Prefix = None, topic: Topics = N
     from stream.settings import load_settings
     from tocsin.ui.diagnosis import diagnose
 
-    settings = load_settings(config, bootstrap=bootstrap, prefix=prefix, input=[{"topics": topic}] if topic else None)
+    settings = load_settings(config, bootstrap=bootstrap, prefix=prefix, input=parse_input(topic))
     configure_logs(settings.log_format, settings.log_level)
     watcher = asyncio.run(_read(settings))
     for title, text in _rows(watcher):

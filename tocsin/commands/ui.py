@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from tocsin.commands.options import Bootstrap, Config, Prefix, Topics
+from tocsin.commands.options import Bootstrap, Config, Prefix, Topics, parse_input
 
 
 def ui(
@@ -21,7 +21,8 @@ def ui(
     from tocsin.stopping import run_until_stopped
     from tocsin.ui.server import serve_page
 
-    inputs = [{"topics": topic}] if topic else None
-    settings = load_settings(config, bootstrap=bootstrap, prefix=prefix, input=inputs, ui_host=host, ui_port=port)
+    settings = load_settings(
+        config, bootstrap=bootstrap, prefix=prefix, input=parse_input(topic), ui_host=host, ui_port=port
+    )
     configure_logs(settings.log_format, settings.log_level)
     run_until_stopped(serve_page(settings, lambda address: print(f"The web page is ready at {address}", flush=True)))
