@@ -59,6 +59,8 @@ class Progress:
     # the earliest Kafka timestamp among the records routed last, capped at the wall clock.
     through_ms: int
     last_input_ms: int  # `sent_ms` of its latest record, whichever partition that went to; 0 if none has been seen
+    # More is known to wait there, or its broker has just answered. Order is never given up on while it is.
+    awaited: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class Tick:
     wall_ms: int
     inputs: dict[str, int]  # every input topic, with its number of partitions
     progress: list[Progress]  # the input partitions that this instance owns
+    joins: int = 0  # a checksum of the rules that join series, as this instance has them; 0 if it is not known
 
 
 @dataclass(frozen=True)
