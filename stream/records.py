@@ -4,7 +4,7 @@ Order is restored on one clock, the time at which input was *sent*. Samples' own
 can be years apart, and one of them can be wrong.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
@@ -70,7 +70,7 @@ class Tick:
     wall_ms: int
     inputs: dict[str, int]  # every input topic, with its number of partitions
     progress: list[Progress]  # the input partitions that this instance owns
-    joins: int = 0  # a checksum of the rules that join series, as this instance has them; 0 if it is not known
+    joins: dict[str, int] = field(default_factory=dict)  # `Rules.joins` of this instance
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Rules: which series they match, and what they choose for them."""
 
 import re
+import zlib
 from collections.abc import Sequence
 from datetime import UTC, datetime, time, timedelta
 from fnmatch import fnmatchcase
@@ -169,6 +170,13 @@ class Rules:
                 chosen["group"] = None
             self._policies[matched] = self.defaults.model_copy(update=chosen)
         return self._policies[matched]
+
+    def joins(self) -> dict[str, int]:
+        """The names that joins make, each with a checksum of the rules that decide which series go into it."""
+        keys = {"join", "join_on", "ignore"}
+        shaping = [rule for rule in self.rules if rule.model_fields_set & keys]
+        text = "".join(rule.model_dump_json(include={"name", "labels", *keys}, exclude_unset=True) for rule in shaping)
+        return {rule.join: zlib.crc32(text.encode()) for rule in shaping if rule.join}
 
     def groups(self) -> dict[str, str]:
         """The detector of every group that a series can fall into."""

@@ -17,6 +17,7 @@ from stream.formats.inputs import Input
 from stream.rules import Duration, Policy, Rule, Rules
 
 DEFAULT_CONFIG = Path("tocsin.toml")
+DEFAULT_MAX_SERIES = 250_000
 
 
 class Settings(BaseSettings):
@@ -80,7 +81,8 @@ class Settings(BaseSettings):
     false_alerts_per_week: float = Field(Policy.model_fields["false_alerts_per_week"].default, gt=0, le=1000)
     reorder_wait: Duration = timedelta(seconds=2)
     expire_after: Duration = timedelta(days=7)
-    max_series: int = Field(250_000, gt=0)
+    max_series: int = Field(DEFAULT_MAX_SERIES, gt=0)
+    max_channels: int | None = Field(None, gt=0)
     rule: list[Rule] = []
 
     @field_validator("bootstrap")
@@ -103,6 +105,10 @@ class Settings(BaseSettings):
             raise TocsinError("tls_ca_file and tls_cert_file need security_protocol SSL or SASL_SSL")
         if self.tls_key_file and not self.tls_cert_file:
             raise TocsinError("tls_key_file needs tls_cert_file")
+
+    @property
+    def channel_limit(self) -> int:
+        return self.max_channels or max(self.max_series, DEFAULT_MAX_SERIES)
 
     def rules(self) -> Rules:
         return Rules(self.rule, Policy(detector=self.detector, false_alerts_per_week=self.false_alerts_per_week))
