@@ -41,6 +41,7 @@ class _Sample(msgspec.Struct, gc=False, omit_defaults=True):
     timestamp: int | str
     value: float | msgspec.UnsetType | None = msgspec.UNSET
     values: dict[str, float | None] | None = None
+    counter: bool | dict[str, bool] | None = None
 
 
 class Encoder:
@@ -89,12 +90,12 @@ class Encoder:
         texts = np.datetime_as_string(samples.time_ms[first[unusual]].astype("M8[ms]"), timezone="UTC")
         for sample, text in zip(unusual.tolist(), texts.tolist(), strict=True):
             head[2][sample] = text
-        values = self._nullable(samples.value)
+        values, counters = self._nullable(samples.value), _stated_counters(samples, first)
         if samples.channels == ["value"]:
-            messages = map(_Sample, *head, values)
+            messages = map(_Sample, *head, values, repeat(None), counters)
         else:
             names = list(map(samples.channels.__getitem__, samples.channel.tolist()))
-            messages = map(_Sample, *head, repeat(msgspec.UNSET), _by_channel(names, values, widths))
+            messages = map(_Sample, *head, repeat(msgspec.UNSET), _by_channel(names, values, widths), counters)
         return list(map(list(samples.keys).__getitem__, owners)), list(map(self._encode, messages))
 
     def _names_and_labels(self, keys: list[bytes]) -> tuple[Iterable[Any], Iterable[Any]]:
@@ -123,6 +124,19 @@ def sample_starts(samples: Samples) -> np.ndarray:
             if earlier >= start:
                 starts[cell], start = True, cell
     return np.flatnonzero(starts)
+
+
+def _stated_counters(samples: Samples, first: np.ndarray) -> Iterable[bool | dict[str, bool] | None]:
+    """Each sample's `counter` field: one answer if its channels agree, else those that have one, by name."""
+    if samples.stated is None:
+        return repeat(None)
+    kind = samples.stated * (1 + samples.counter)
+    counters = np.array([None, False, True], object)[kind[first]]
+    ends = np.append(first[1:], len(samples))
+    for sample in np.flatnonzero(np.minimum.reduceat(kind, first) != np.maximum.reduceat(kind, first)).tolist():
+        cells = first[sample] + np.flatnonzero(samples.stated[first[sample] : ends[sample]])
+        counters[sample] = {samples.channels[samples.channel[cell]]: bool(samples.counter[cell]) for cell in cells}
+    return counters.tolist()
 
 
 def _by_channel(names: list[str], cells: Iterable[Any], widths: np.ndarray) -> Iterator[dict[str, Any]]:

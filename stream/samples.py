@@ -46,6 +46,9 @@ class Samples:
     value: np.ndarray  # float64; anything not finite is missing
     counter: np.ndarray  # bool: the value is a running total, to be scored as a rate
     origin: np.ndarray  # int64: where it came from: a decoder's record index, then the Kafka offset; or a file's row
+    # bool: the format itself said whether the value is a counter, so its name has no say. None if it did for no value.
+    # Only shaping reads this, so the samples topic does not hold it.
+    stated: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.value)
@@ -59,4 +62,5 @@ class Samples:
         kept, series = in_use(len(self.keys), self.series[cells])
         channels, channel = compacted(self.channels, self.channel[cells])
         rest = self.time_ms[cells], self.value[cells], self.counter[cells], self.origin[cells]
-        return Samples(self.keys.take(kept), channels, series, channel, *rest)
+        stated = None if self.stated is None else self.stated[cells]
+        return Samples(self.keys.take(kept), channels, series, channel, *rest, stated)

@@ -54,7 +54,8 @@ def read_json(source: Source) -> Iterator[Samples]:
 def _is_record(format: str, shape: dict[str, Any]) -> bool:
     if format == "native":
         nested = isinstance(shape.get("labels"), dict) or isinstance(shape.get("values"), dict)
-        return "name" in shape and (nested or (shape.keys() <= _NATIVE_KEYS and "labels" not in shape))
+        keys = shape.keys() - {"counter"} if isinstance(shape.get("counter"), bool) else shape.keys()
+        return "name" in shape and (nested or (keys <= _NATIVE_KEYS and "labels" not in shape))
     return format != "json" and any(isinstance(value, dict | list) for value in shape.values())
 
 

@@ -15,7 +15,7 @@ from stream.texts import Texts
 CHUNK_CELLS = 1 << 18
 STRIDE = 256  # of the times in a run, one in this many stays in memory
 
-# series, channel, time_ms, value, counter, origin
+# series, channel, time_ms, value, counter, origin, stated
 Columns = list[np.ndarray]
 _SERIES, _TIME = 0, 2
 
@@ -33,7 +33,8 @@ def in_time_order(parts: Iterable[Samples]) -> Iterator[tuple[Samples, float]]:
                 _renumbered(keys, part.keys, part.series),
                 _renumbered(channels, part.channels, part.channel),
             )
-            waiting.append([series, channel, part.time_ms, part.value, part.counter, part.origin])
+            stated = np.zeros(len(part), bool) if part.stated is None else part.stated
+            waiting.append([series, channel, part.time_ms, part.value, part.counter, part.origin, stated])
             cells += len(part)
             if cells - spooled >= CHUNK_CELLS:
                 runs.append(_Run(spool, _merged(waiting)))
@@ -44,10 +45,13 @@ def in_time_order(parts: Iterable[Samples]) -> Iterator[tuple[Samples, float]]:
         for pieces in filter(None, _slices(runs) if runs else [waiting]):
             columns = _merged(pieces)
             instant = np.cumsum(np.diff(columns[_TIME], prepend=0) != 0)
-            series, channel, *rest = _sorted(columns, instant * len(all_keys) + columns[_SERIES])
+            series, channel, time_ms, value, counter, origin, stated = _sorted(
+                columns, instant * len(all_keys) + columns[_SERIES]
+            )
             used_keys, series = compacted(all_keys, series)
             used_channels, channel = compacted(all_channels, channel)
             done += len(series)
+            rest = time_ms, value, counter, origin, stated if stated.any() else None
             yield Samples(Texts.of(used_keys), used_channels, series, channel, *rest), done / cells
 
 

@@ -50,6 +50,7 @@ class Cells(NamedTuple):
     channels: tuple[list[str], np.ndarray] | None = None  # names and each cell's index; by default all are "value"
     widths: np.ndarray | None = None  # cells per sample; by default one
     counter: np.ndarray | None = None
+    stated: np.ndarray | None = None  # where the format says whether it is a counter; by default nowhere
 
     @classmethod
     def of(cls, samples: Sequence[dict[str, Any]]) -> "Cells":
@@ -194,15 +195,17 @@ class Decoder(ABC):
             )
 
         counter = np.zeros(len(value), bool) if cells.counter is None else cells.counter
+        stated = cells.stated
         if not (kept := good[owner] & ~text).all():
             owner, channel, value, counter = owner[kept], channel[kept], value[kept], counter[kept]
+            stated = None if stated is None else stated[kept]
         series = series[owner]
         if not (good.all() and widths.all()):
             used, series = in_use(len(distinct), series)
             distinct = distinct.take(used)
         channels, channel = compacted(channels, channel)
-        origin = rows.record[owner].astype(np.int64)
-        return Samples(distinct, channels, series, channel, time_ms[owner].astype(np.int64), value, counter, origin)
+        cell_ms, origin = time_ms[owner].astype(np.int64), rows.record[owner].astype(np.int64)
+        return Samples(distinct, channels, series, channel, cell_ms, value, counter, origin, stated)
 
     def _rejections(self, payloads: Sequence[bytes | None], faults: Faults) -> list[tuple[int, str, str]]:
         # One per record: a rejection carries the whole record, which may hold thousands of samples.

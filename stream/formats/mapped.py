@@ -54,7 +54,9 @@ class MappedJson(Decoder):
         channel = np.nonzero(kept)[1]
         counter = np.isin(fields.values, fields.counters)[channel]
         channels = [".".join(split_path(path)) for path in fields.values]
-        return Rows(record, keys, times, Cells(values[kept], (channels, channel), kept.sum(axis=1), counter))
+        # A value that `counters` leaves out may still be one by its name.
+        stated = counter.copy() if fields.counters else None
+        return Rows(record, keys, times, Cells(values[kept], (channels, channel), kept.sum(axis=1), counter, stated))
 
     def _series(self, spelling: tuple[Any, ...]) -> tuple[str, dict[str, Any]]:
         labels = (".".join(split_path(path)) for path in self.fields.labels)

@@ -17,10 +17,11 @@ def typed_cells(
     with np.errstate(all="ignore"):
         first = np.where(seconds > 0, amount / seconds, amount)
         if not histogram.any():
-            return Cells(first, counter=running)
+            return Cells(first, counter=running, stated=np.ones(len(first), bool))
         second = np.where(running, total, np.where(amount > 0, total / amount, np.nan))
     present = np.column_stack([np.ones_like(histogram), histogram])
     channel = np.column_stack([histogram, histogram * 2])[present].astype(np.int32)
     widths = 1 + histogram
     values = np.column_stack([first, second])[present]
-    return Cells(values, (["value", "rate", "mean"], channel), widths, np.repeat(running, widths))
+    counter, stated = np.repeat(running, widths), np.ones(len(values), bool)
+    return Cells(values, (["value", "rate", "mean"], channel), widths, counter, stated)

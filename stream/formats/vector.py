@@ -96,7 +96,7 @@ def _cells(metrics: list[Metric]) -> Cells:
             amount[index] = len(metric.set.values)
     counts |= histogram
     if not counts.any():
-        return Cells(amount)
+        return Cells(amount, stated=np.ones(len(amount), bool))
     running = counts & _flags([metric.kind == "absolute" for metric in metrics])
     seconds = np.zeros(len(metrics))
     if any(intervals := column(metrics, "interval_ms")):

@@ -31,5 +31,14 @@ def cells(*chunks):
     ]
 
 
+def counters(*chunks):
+    """For each cell, whether its format says that it is a counter; None where it does not say."""
+    return [
+        counter if chunk.stated is not None and chunk.stated[cell] else None
+        for chunk in chunks
+        for cell, counter in enumerate(chunk.counter.tolist())
+    ]
+
+
 def decode(*payloads, decoder=None, **settings):
     return (decoder or decoder_for(Input(**settings))).decode(list(payloads), np.full(len(payloads), RECORD_MS))

@@ -2,14 +2,14 @@
 
 import pytest
 
-from tests.stream.cells import RECORD_MS, cells, decode
+from tests.stream.cells import RECORD_MS, cells, counters, decode
 from tests.stream.formats.producers import as_json, as_protobuf, attributes, otlp_request
 
 T = 1_798_761_600_000
 
 
 def typed(samples):
-    return [(*cell[1::2], counter) for cell, counter in zip(cells(samples), samples.counter.tolist(), strict=True)]
+    return [(*cell[1::2], counter) for cell, counter in zip(cells(samples), counters(samples), strict=True)]
 
 
 def test_telegraf_passes_over_text():
