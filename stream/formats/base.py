@@ -146,7 +146,8 @@ class Decoder(ABC):
         sizes = np.fromiter(map(len, usable if all(usable) else [payload or b"" for payload in usable]), np.int64)
         for record in np.flatnonzero((sizes == 0) | (sizes > MAX_MESSAGE_BYTES)).tolist():
             too_long = Fault(f"the record has over {MAX_MESSAGE_BYTES >> 20} MiB", "limit")
-            faults.append((record, too_long if usable[record] else Fault("the record is empty")))
+            if usable[record] is not None:  # a tombstone only tells Kafka's compaction to delete a key
+                faults.append((record, too_long if usable[record] else Fault("the record is empty")))
             usable[record] = self.nothing
         samples = self.check(self.parse(usable, faults), record_times_ms, faults)
         return Decoded(samples, self._rejections(payloads, faults))

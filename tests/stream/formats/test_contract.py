@@ -75,8 +75,15 @@ def test_bad_records_cost_their_neighbours_nothing(producer, decoder):
     bad = [None, b"", b"\xff\xfe", first[:12], b'{"a":' + b"[" * 100_000, b"\xdd\xff\xff\xff\xff"]
     samples, rejected = decode(first, *bad, second, b" " * (base.MAX_MESSAGE_BYTES + 1), decoder=decoder)
     assert cells(samples) == expected(SAMPLES[:2])
-    assert [record for record, _, _ in rejected] == [1, 2, 3, 4, 5, 6, 8]
+    assert [record for record, _, _ in rejected] == [2, 3, 4, 5, 6, 8]
     assert rejected[-1][1] == "limit"
+
+
+def test_tombstones_are_passed_over(producer, decoder):
+    samples, rejected = decode(None, producer.write(SAMPLES[0]), None, decoder=decoder)
+    assert (cells(samples), samples.origin.tolist(), rejected) == (expected(SAMPLES[:1]), [1], [])
+    samples, rejected = decode(None, decoder=decoder)
+    assert (len(samples), rejected) == (0, [])
 
 
 def test_labels_in_any_order_are_one_series(producer, decoder):
