@@ -4,35 +4,41 @@ A client library makes several objects per record, which costs more than scoring
 documentation, under "Message Format".
 """
 
+import zlib
+from bisect import bisect
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
-import pyarrow as pa
-from aiokafka.record.util import calc_crc32c, decode_varint
+from aiokafka.record.util import calc_crc32c
 from numba import njit
 
 from detectors.compiled import lean
+from stream.kafka.compression import decompress
 from stream.texts import Texts, copy
 
 # Under the 1 MiB that a broker accepts by default.
 MAX_BATCH_BYTES = 1_000_000
 MAX_VALUE_BYTES = 900_000
-# A compressed batch may grow to this. Producers stay near 1 MiB; Kafka's Java client buffers 32 MiB in all.
-MAX_INFLATED_BYTES = 64 << 20
+# Taken from one fetch of a partition. A compressed batch can hold millions, and each becomes a Python object.
+MAX_RECORDS = 200_000
 
 _HEADER_BYTES = 61
 _LENGTH_END = 12  # a batch's length counts from here
 _CRC_AT, _CRC_END = 17, 21
+_OLD_CRC_END, _OLD_MESSAGE_BYTES = 16, 26  # in formats 0 and 1: where the checksum ends, and the shortest message
+_MAX_OFFSET = 1 << 62  # so that sums of offsets cannot overflow
 _RECORD_OVERHEAD = 24  # the most that the varints of a record without headers take
 _CODEC_MASK, _APPEND_TIME, _TRANSACTIONAL, _CONTROL = 0x07, 0x08, 0x10, 0x20
-_CODECS = {1: "gzip", 2: "snappy", 3: "lz4", 4: "zstd"}
-_SNAPPY_BLOCKS = b"\x82SNAPPY\x00"
 _BATCH = np.dtype(
     [(name, np.int64) for name in ("start", "end", "magic", "flags", "base", "next", "first_ms", "last_ms")]
-    + [("producer", np.int64), ("count", np.int64)]
+    + [(name, np.int64) for name in ("producer", "count", "crc", "checked")]  # the checksum covers `checked` to `end`
 )
+
+
+class DamagedBatch(Exception):
+    """A batch is not as it was written. If that happened on the way, another fetch will bring it whole."""
 
 
 class Records(NamedTuple):
@@ -44,82 +50,108 @@ class Records(NamedTuple):
     size_bytes: int  # of the values, about
 
 
-def unpack(data: bytes, from_offset: int, aborted: Iterable[tuple[int, int]] = ()) -> Records:
-    """The records of one partition's part of a fetch, less those of `aborted` transactions (producer, first offset)."""
-    buffer = np.frombuffer(data, np.uint8)
-    batches = _find_batches(buffer, np.empty(len(data) // 26 + 1, _BATCH))
-    batches = batches[batches["next"] > from_offset]
-    wanted = (batches["flags"] & _CONTROL) == 0
-    for producer, first_offset in aborted:
-        own = (batches["producer"] == producer) & (batches["base"] >= first_offset)
-        before_marker = np.cumsum(own & ((batches["flags"] & _CONTROL) != 0)) == 0
-        wanted &= ~(own & before_marker & ((batches["flags"] & _TRANSACTIONAL) != 0))
-    next_offset = int(batches["next"][-1]) if len(batches) else from_offset
-    batches = batches[wanted]
+def unpack(data: bytes, from_offset: int, aborted: Iterable[tuple[int, int]] = (), strict: bool = False) -> Records:
+    """The records of one partition's part of a fetch, less those of `aborted` transactions (producer, first offset).
 
-    unreadable: list[tuple[int, str]] = []
+    A batch that has changed since it was written raises `DamagedBatch` if `strict`, and is passed over if not. One that
+    was written wrong is always passed over, since no other fetch would mend it.
+    """
+    buffer, aborted = np.frombuffer(data, np.uint8), list(aborted)
+    batches = _find_batches(buffer, np.empty(len(data) // _OLD_MESSAGE_BYTES + 1, _BATCH))
+    intact, unreadable = _intact(data, batches), []
+    if not intact.all() or (batches["base"][1:] < batches["next"][:-1]).any():
+        unreadable = _pass_over_damage(batches, intact, from_offset)
+        if strict and unreadable:
+            raise DamagedBatch("at offset {}, {}".format(*unreadable[0]))
+        if aborted:
+            # The damaged batch may have ended a transaction. The next fetch lists those that are still open.
+            batches = batches[: intact.argmin() + 1]
+    batches = batches[batches["next"] > from_offset]
+    next_offset = int(batches["next"][-1]) if len(batches) else from_offset
+    batches = batches[_committed(batches, aborted)]
+
     if (batches["flags"] & _CODEC_MASK).any() or (batches["magic"] != 2).any():
         buffer, done = _inflate(data, batches, unreadable)
         if done < len(batches):
             batches, next_offset = batches[:done], int(batches["base"][done])
-    packed, offsets, times_ms, damaged = _read_records(buffer, batches, from_offset)
-    unreadable += [(offset, "its record batch is damaged") for offset in damaged]
+    packed, offsets, times_ms, malformed, next_offset = _read_records(buffer, batches, from_offset, next_offset)
+    unreadable += [(offset, "its record batch is malformed") for offset in malformed]
+    unreadable = sorted(batch for batch in unreadable if batch[0] < next_offset)
     return Records(msgspec.msgpack.decode(packed.data), offsets, times_ms, next_offset, unreadable, len(packed))
 
 
+def _intact(data: bytes, batches: np.ndarray) -> np.ndarray:
+    """Which batches match their checksums."""
+    view, magic = memoryview(data), batches["magic"]
+    spans = zip(batches["checked"].tolist(), batches["end"].tolist(), strict=True)
+    found = np.array([calc_crc32c(view[start:end]) for start, end in spans], np.int64)
+    for index in np.flatnonzero(magic != 2).tolist():
+        is_old = magic[index] in (0, 1)
+        found[index] = zlib.crc32(view[batches["checked"][index] : batches["end"][index]]) if is_old else -1
+    return (found == batches["crc"]) & (batches["base"] >= 0) & (batches["next"] > batches["base"])
+
+
+def _pass_over_damage(batches: np.ndarray, intact: np.ndarray, from_offset: int) -> list[tuple[int, str]]:
+    """Empty the damaged batches, and give them offsets that lead past them but past no record of another batch."""
+    base, next_offset = batches["base"].tolist(), batches["next"].tolist()
+    # No checksum covers a batch's offset. Of two that overlap, one that follows on from what came before is right.
+    misplaced, kept = np.zeros(len(batches), bool), list[int]()
+    for index in np.flatnonzero(intact).tolist():
+        if kept and base[index] < next_offset[kept[-1]]:
+            before = next_offset[kept[-2]] if len(kept) > 1 else from_offset
+            if base[kept[-1]] <= before or base[index] < before:
+                misplaced[index] = True
+                continue
+            misplaced[kept.pop()] = True
+        kept.append(index)
+    intact &= ~misplaced
+
+    unreadable, position = [], from_offset
+    for index, batch in enumerate(batches):
+        if not intact[index]:
+            following = bisect(kept, index)
+            limit = base[kept[following]] if following < len(kept) else _MAX_OFFSET
+            first = base[index] if not misplaced[index] and position < base[index] < limit else position
+            # A header says in two ways how many records follow. Unless they agree, only the first is surely here.
+            agrees = not misplaced[index] and first < base[index] + int(batch["count"]) == next_offset[index]
+            batch["base"], batch["next"] = first, min(next_offset[index] if agrees else first + 1, limit)
+            batch["magic"], batch["flags"], batch["count"], batch["start"] = 2, 0, 0, batch["end"]
+            why = "has an offset that is out of order" if misplaced[index] else "does not match its checksum"
+            unreadable.append((first, f"its record batch {why}"))
+        position = max(position, int(batch["next"]))
+    return unreadable
+
+
+def _committed(batches: np.ndarray, aborted: list[tuple[int, int]]) -> np.ndarray:
+    is_marker = (batches["flags"] & _CONTROL) != 0
+    wanted = ~is_marker
+    for producer, first_offset in aborted:
+        own = (batches["producer"] == producer) & (batches["base"] >= first_offset)
+        before_marker = np.cumsum(own & is_marker) == 0
+        wanted &= ~(own & before_marker & ((batches["flags"] & _TRANSACTIONAL) != 0))
+    return wanted
+
+
 def _inflate(data: bytes, batches: np.ndarray, unreadable: list[tuple[int, str]]) -> tuple[np.ndarray, int]:
-    """Decompress batches into one buffer, and point them at it. Stops early when that has grown large."""
-    bodies, size = [], 0
+    """Decompress batches into one buffer, and point them at it. Stops early when that has been much work."""
+    bodies, size, failures = [], 0, 0
     for index, (start, end, magic, flags, base) in enumerate(
         batches[["start", "end", "magic", "flags", "base"]].tolist()
     ):
         try:
             if magic != 2:
                 raise ValueError("it is in the message format of Kafka 0.10 or older")
-            body = _decompress(flags & _CODEC_MASK, data[start:end])
-        except (OSError, ValueError, LookupError) as error:
+            body = decompress(flags & _CODEC_MASK, data[start:end])
+        except ValueError as error:
             unreadable.append((base, f"its record batch cannot be read: {error}"))
             body, batches["count"][index] = b"", 0
+            failures += magic == 2  # each may have been inflated to the limit first
         batches["start"][index], batches["end"][index] = size, size + len(body)
         bodies.append(body)
         size += len(body)
-        if size > 4 * MAX_BATCH_BYTES:
+        if size > 4 * MAX_BATCH_BYTES or failures >= 4:
             break
     return np.frombuffer(b"".join(bodies), np.uint8), len(bodies)
-
-
-def _decompress(codec: int, body: bytes) -> bytes:
-    if not codec:
-        return body
-    pieces, size = [], 0
-    if _CODECS[codec] == "snappy":
-        for block in _snappy_blocks(body):
-            signed, _ = decode_varint(bytearray(block[:10]), 0)
-            length = (signed << 1) ^ (signed >> 63)  # Snappy's varint has no zigzag
-            size += length
-            if size > MAX_INFLATED_BYTES:
-                break
-            pieces.append(pa.decompress(block, length, "snappy", asbytes=True))
-    else:
-        with pa.CompressedInputStream(pa.BufferReader(body), _CODECS[codec]) as source:
-            while size <= MAX_INFLATED_BYTES and (piece := source.read(1 << 18)):
-                pieces.append(piece)
-                size += len(piece)
-    if size > MAX_INFLATED_BYTES:
-        raise ValueError(f"it is over {MAX_INFLATED_BYTES >> 20} MiB when decompressed")
-    return b"".join(pieces)
-
-
-def _snappy_blocks(body: bytes) -> Iterable[bytes]:
-    """Java's producer writes a header and length-prefixed blocks; librdkafka writes one bare block."""
-    if not body.startswith(_SNAPPY_BLOCKS):
-        yield body
-        return
-    at = 16
-    while at < len(body):
-        end = at + 4 + int.from_bytes(body[at : at + 4])
-        yield body[at + 4 : end]
-        at = end
 
 
 def pack(
@@ -195,12 +227,16 @@ def _find_batches(buffer: np.ndarray, batches: np.ndarray) -> np.ndarray:
     at = count = 0
     while at + _CRC_AT <= len(buffer) and count < len(batches):
         end = at + _LENGTH_END + _get(buffer, at + 8, 4)
-        magic = _get(buffer, at + 16, 1)
-        if end > len(buffer) or end < at + (_HEADER_BYTES if magic == 2 else _CRC_AT):
+        magic, base = _get(buffer, at + 16, 1), _get(buffer, at, 8)
+        if end > len(buffer):
             break
+        if end < at + (_HEADER_BYTES if magic == 2 else _OLD_MESSAGE_BYTES):
+            magic, end = -1, len(buffer)  # no batch is that short, and nothing says where the next one starts
         batch = batches[count]
-        batch.magic, batch.base, batch.end = magic, _get(buffer, at, 8), end
+        batch.magic, batch.base, batch.end = magic, base if base < _MAX_OFFSET else -1, end
         batch.start, batch.next, batch.flags, batch.producer, batch["count"] = end, batch.base + 1, 0, -1, 0
+        batch.checked = at + (_CRC_END if magic == 2 else _OLD_CRC_END)
+        batch.crc = _get(buffer, batch.checked - 4, 4) & 0xFFFFFFFF
         if magic == 2:
             batch.start = at + _HEADER_BYTES
             batch.flags = _get(buffer, at + 21, 2)
@@ -213,29 +249,35 @@ def _find_batches(buffer: np.ndarray, batches: np.ndarray) -> np.ndarray:
 
 @njit(cache=True)
 def _read_records(
-    buffer: np.ndarray, batches: np.ndarray, from_offset: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[int]]:
-    """The values come as one msgpack array, because msgspec makes a list of bytes faster than anything else can."""
+    buffer: np.ndarray, batches: np.ndarray, from_offset: int, next_offset: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[int], int]:
+    """The values come as one msgpack array, because msgspec makes a list of bytes faster than anything else can.
+
+    Also returns the offsets of malformed batches, and `next_offset`, lowered if not all records were taken.
+    """
     most = 0
     for batch in batches:
         most += max(0, min(batch["count"], batch.end - batch.start))
+    most = min(most, MAX_RECORDS)
     packed = np.empty(5 + len(buffer) + 5 * most, np.uint8)
     offsets, times_ms = np.empty(most, np.int64), np.empty(most, np.int64)
-    damaged = [0][:0]
+    malformed = [0][:0]
     filled, count = 5, 0
     for batch in batches:
-        at = batch.start
-        for _ in range(batch["count"]):
+        at, left, previous, before = batch.start, batch["count"], -1, (filled, count)
+        while left > 0:
             length, at = _get_varint(buffer, at, batch.end)
             end = at + length if 0 <= length <= batch.end - at else 0
             delta_ms, at = _get_varint(buffer, at + 1, end)
             delta, at = _get_varint(buffer, at, end)
             key_length, at = _get_varint(buffer, at, end)
             value_length, at = _get_varint(buffer, at + min(max(key_length, 0), end), end)
-            if at > end or value_length > end - at:
-                damaged.append(batch.base)
+            if at > end or value_length > end - at or not previous < delta < batch.next - batch.base:
                 break
             if batch.base + delta >= from_offset:
+                if count == most:
+                    next_offset = batch.base + delta
+                    break
                 offsets[count] = batch.base + delta
                 times_ms[count] = batch.last_ms if batch.flags & _APPEND_TIME else batch.first_ms + delta_ms
                 count += 1
@@ -244,9 +286,14 @@ def _read_records(
                 else:
                     filled = _put(packed, _put(packed, filled, 1, 0xC6), 4, value_length)
                     filled = copy(packed, filled, buffer, at, value_length)
-            at = end
+            at, left, previous = end, left - 1, delta
+        if next_offset < batch.next:
+            break
+        if left or at != batch.end:
+            malformed.append(batch.base)
+            filled, count = before
     _put(packed, _put(packed, 0, 1, 0xDD), 4, count)
-    return packed[:filled], offsets[:count], times_ms[:count], damaged
+    return packed[:filled], offsets[:count], times_ms[:count], malformed, next_offset
 
 
 @lean

@@ -3,30 +3,20 @@
 import gzip
 import zlib
 
-import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kafka.partitioner.default import murmur2
 from kafka.record import MemoryRecords
-from kafka.record.default_records import DefaultRecordBatchBuilder
+from kafka.record.legacy_records import LegacyRecordBatchBuilder
 
-from stream.kafka.batches import MAX_BATCH_BYTES, MAX_INFLATED_BYTES, pack, unpack
+from stream.kafka.batches import MAX_BATCH_BYTES, MAX_RECORDS, DamagedBatch, pack, unpack
+from stream.kafka.compression import MAX_INFLATED_BYTES
+from tests.stream.kafka.their_batches import COMPRESSORS, their_batch
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150)
 # Lengths on both sides of where a varint grows.
 blobs = st.binary(max_size=70) | st.sampled_from([63, 64, 8191, 8192]).map(lambda size: b"x" * size)
-
-
-def their_batch(values, base=0, *, producer=-1, flags=0, times_ms=None, body=lambda plain: plain):
-    builder = DefaultRecordBatchBuilder(2, 0, False, producer, 0, 0, 1 << 30)
-    for index, value in enumerate(values):
-        builder.append(index, times_ms[index] if times_ms else 1000, b"key", value, [("header", b"text")])
-    whole = bytes(builder.build())
-    records = body(whole[61:])
-    return b"".join(
-        [base.to_bytes(8), (49 + len(records)).to_bytes(4), whole[12:21], flags.to_bytes(2), whole[23:61], records]
-    )
 
 
 @seeded
@@ -69,21 +59,7 @@ def test_the_brokers_own_time_replaces_the_producers():
     assert unpack(their_batch([b"a", b"b"], times_ms=[5, 9], flags=0x08), 0).times_ms.tolist() == [9, 9]
 
 
-def java_snappy(plain):
-    blocks = [pa.compress(part, "snappy", asbytes=True) for part in (plain[:100], plain[100:])]
-    return b"\x82SNAPPY\x00" + bytes(8) + b"".join(len(block).to_bytes(4) + block for block in blocks)
-
-
-@pytest.mark.parametrize(
-    ("codec", "compress"),
-    [
-        (1, gzip.compress),
-        (2, java_snappy),
-        (2, lambda plain: pa.compress(plain, "snappy", asbytes=True)),
-        (3, lambda plain: pa.compress(plain, "lz4", asbytes=True)),
-        (4, lambda plain: pa.compress(plain, "zstd", asbytes=True)),
-    ],
-)
+@pytest.mark.parametrize(("codec", "compress"), COMPRESSORS)
 def test_compressed_batches_are_read_beside_plain_ones(codec, compress):
     values = [b"value %d" % index for index in range(51)]
     data = their_batch([b"plain"]) + their_batch(values, 1, flags=codec, body=compress)
@@ -120,12 +96,68 @@ def test_aborted_transactions_and_markers_are_left_out():
     assert (found.values, found.next_offset) == ([b"other producer", b"committed"], 5)
 
 
-@settings(seeded, max_examples=1500)
-@given(st.lists(st.tuples(st.integers(0, 300), st.binary(min_size=1, max_size=10)), max_size=4))
-def test_damage_never_leads_outside_the_batch(changes):
-    data = bytearray(their_batch([b"one", None, b"x" * 70]) + their_batch([b"two"], 3))
-    for at, junk in changes:
-        data[at : at + len(junk)] = junk
-    found = unpack(bytes(data), 0)
-    assert len(found.values) == len(found.offsets) == len(found.times_ms)
-    assert all(value in data for value in found.values if value)
+def flipped(batch, at, bits=1):
+    return batch[:at] + bytes([batch[at] ^ bits]) + batch[at + 1 :]
+
+
+def test_a_batch_that_fails_its_checksum_raises_or_is_passed_over():
+    damaged = their_batch([b"value 1", b"value 2"], 11).replace(b"value 2", b"value 9")
+    data = their_batch([b"before"], 10) + damaged
+    with pytest.raises(DamagedBatch, match=r"offset 11.*checksum"):
+        unpack(data, 10, strict=True)
+    found = unpack(data + their_batch([b"after"], 13), 10)
+    assert found.values == [b"before", b"after"]
+    assert (found.unreadable, found.next_offset) == ([(11, "its record batch does not match its checksum")], 14)
+    assert unpack(data, 10).next_offset == 13
+
+
+@pytest.mark.parametrize(
+    ("at", "bits"),
+    [(0, 0x80), (3, 1), (7, 8), (16, 2), (16, 4), (22, 0x20), (23, 0x80), (24, 1), (26, 1), (60, 2)],
+    ids=str,
+)
+def test_a_damaged_header_hides_no_other_batch(at, bits):
+    data = their_batch([b"before"], 10) + flipped(their_batch([b"a", b"b"], 11), at, bits) + their_batch([b"after"], 13)
+    with pytest.raises(DamagedBatch):
+        unpack(data, 10, strict=True)
+    found = unpack(data, 10)
+    assert (found.values, [offset for offset, _ in found.unreadable]) == ([b"before", b"after"], [11])
+    assert found.next_offset == 14
+
+
+@pytest.mark.parametrize(("at", "bits"), [(8, 0x80), (11, 0x40), (24, 1)])
+def test_a_batch_of_unknown_extent_is_left_one_offset_at_a_time(at, bits):
+    data = flipped(their_batch([b"a", b"b"], 11), at, bits)
+    assert [unpack(data, offset).next_offset for offset in (11, 12)] == [12, 13]
+
+
+def test_a_damaged_marker_does_not_abort_the_next_transaction():
+    marker = flipped(their_batch([b"marker"], 1, producer=7, flags=0x30), 22, 0x20)
+    committed = their_batch([b"committed"], 2, producer=7, flags=0x10)
+    found = unpack(their_batch([b"aborted"], 0, producer=7, flags=0x10) + marker + committed, 0, [(7, 0)])
+    assert (found.values, found.next_offset, len(found.unreadable)) == ([], 2, 1)
+
+
+def test_what_was_written_wrong_is_not_worth_another_fetch():
+    old = LegacyRecordBatchBuilder(1, 0, 1 << 20)
+    old.append(0, 1000, None, b"old")
+    surplus = their_batch([b"a"], 1, body=lambda plain: plain * 2)
+    found = unpack(bytes(old.build()) + surplus + their_batch([b"b"], 2, flags=7), 0, strict=True)
+    assert (found.values, found.next_offset) == ([], 3)
+    for (_, why), words in zip(found.unreadable, ["Kafka 0.10", "malformed", "codec, number 7"], strict=True):
+        assert words in why
+
+
+def test_a_batch_of_very_many_records_is_taken_in_parts():
+    count = MAX_RECORDS + 5
+    data = their_batch([b""] * count, flags=1, body=lambda plain: gzip.compress(plain, 1)) + their_batch([b"z"], count)
+    first = unpack(data, 0)
+    assert (len(first.values), first.next_offset, first.unreadable) == (MAX_RECORDS, MAX_RECORDS, [])
+    rest = unpack(data, first.next_offset)
+    assert (rest.offsets.tolist(), rest.next_offset) == (list(range(MAX_RECORDS, count)), count)
+
+
+def test_a_fetch_full_of_bombs_is_taken_in_parts():
+    data = b"".join(their_batch([b"a"], base, flags=2, body=lambda _: b"\xff" * 4 + b"\x0f") for base in range(100))
+    found = unpack(data, 0)
+    assert 0 < len(found.unreadable) == found.next_offset < 10
