@@ -28,7 +28,7 @@ class Health:
             found.append("stopping")
         elif instance.generation is None or not instance.outbox.lease.is_held():
             found.append("joining the consumer group")
-        found += [f"recovering partition {number}" for number, own in instance.partitions.items() if not own.recovered]
+        found += [f"recovering partition {lane.number}" for lane in instance.scorer.lanes if not lane.recovered]
         found += [f"starting a {detector} worker" for detector, count in instance.pool.running.items() if not count]
         return found
 
@@ -66,7 +66,7 @@ class Health:
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     def _measure(self, instance: Instance) -> None:
-        metrics, partitions = self._metrics, instance.partitions.values()
+        metrics, partitions = self._metrics, instance.scorer.lanes
         for count in ("series", "series_limit", "held", "set_aside"):
             getattr(metrics, count).set(sum(getattr(partition.census, count) for partition in partitions))
         metrics.warming_up.set(sum(partition.warming_up_count for partition in partitions))
@@ -86,4 +86,4 @@ class Health:
             metrics.workers.labels(detector).set(running)
         metrics.workers_replaced.inc(instance.pool.replaced - self._replaced)
         self._replaced = instance.pool.replaced
-        metrics.refused_models.set(len(instance.supply.refused))
+        metrics.refused_models.set(len(instance.scorer.supply.refused))

@@ -1,4 +1,4 @@
-"""One running instance: its share of the partitions, and the rounds of commits, ticks and model switches."""
+"""One running instance: its share of the partitions, and the rounds of commits and ticks."""
 
 import asyncio
 import time
@@ -10,18 +10,15 @@ from aiokafka.errors import KafkaError
 from aiokafka.structs import TopicPartition
 
 from detectors.compiled import explaining_waits
-from detectors.errors import TocsinError
 from stream.agents.faust_app import App
 from stream.agents.metrics import Metrics
 from stream.agents.outbox import Outbox
-from stream.agents.partition import Partition, ScoreState, Shared
 from stream.agents.router import Router, Source
-from stream.agents.supply import Supply
+from stream.agents.score_agent import ScoreAgent
+from stream.agents.sorting import Sorter
 from stream.kafka.fetcher import Cursor, Fetch, Fetcher
-from stream.kafka.log import NewerFormat
-from stream.kafka.topics import Topics, match_inputs, named_inputs
+from stream.kafka.topics import match_inputs, named_inputs
 from stream.kafka.wire import Wire
-from stream.records import Record, Switch
 from stream.rehearsal import rehearse
 from stream.settings import Settings
 from stream.workers.pool import Pool
@@ -41,27 +38,31 @@ log = structlog.get_logger()
 class Instance:
     def __init__(self, settings: Settings, partitions: int, wire: Wire, pool: Pool, metrics: Metrics) -> None:
         self.settings, self.wire, self.pool = settings, wire, pool
-        self.supply, self.outbox = Supply(settings, pool), Outbox(settings, wire, metrics)
-        self.router = Router(settings, partitions, wire, self.outbox, metrics)
-        self.partitions: dict[int, Partition] = {}
+        self.outbox, self._sorter = Outbox(settings, wire, metrics), Sorter(settings, partitions, wire)
+        self.router = Router(settings, self._sorter, wire, self.outbox, metrics)
         self.generation: int | None = None  # of the consumer group; None between assignments
         self.stopping = False
         self.failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
-        self._topics, self._may_work = Topics.of(settings), asyncio.Event()
+        self._may_work = asyncio.Event()
         self._settled, self._left = asyncio.Event(), asyncio.Event()  # no rebalance is under way; out of the group
         self._committing = asyncio.Lock()
         self._chores: list[asyncio.Task[None]] = []
-        self._scoring: dict[int, asyncio.Task[None]] = {}
-        self._announced: dict[str, str] = {}
         wait_s, trickle_bytes = settings.batch_wait.total_seconds(), TRICKLE_BYTES * partitions
         self._input_fetcher: Fetcher[Source] = Fetcher(
             wire, "input", self._sources, self._deliver, wait_s, trickle_bytes
         )
-        # Each router writes to the log in rounds of its own. A pause of half a round seldom delays a lone one.
-        self._log_fetcher: Fetcher[Cursor] = Fetcher(wire, "samples", self._cursors, self._deliver, wait_s / 2)
-        self._shared = Shared(
-            settings, partitions, wire, self.outbox, pool, self.supply, metrics, self._may_work, self._log_fetcher.wake
+        self.scorer = ScoreAgent(
+            settings,
+            self._sorter,
+            wire,
+            pool,
+            self.outbox,
+            metrics,
+            may_work=self._may_work,
+            deliver=self._deliver,
+            announce=self.router.announce,
+            spawn=self._spawn,
         )
         self._app: App | None = None
 
@@ -76,8 +77,9 @@ class Instance:
             for source in self.settings.input:
                 await asyncio.to_thread(self.router.decoder_for, source)  # some compile when they are made
         await self._find_inputs()
-        # Before any input is routed, so that it meets the live models and the present time.
-        await self._switch_models()
+        # Before any input is routed, so that it meets its series' state, the live models and the present time.
+        await self._sorter.start()
+        await self.scorer.start()
         await self.router.tick()
         self._app = App(self.settings, list(self.router.inputs), self)
         await self._app.start()
@@ -86,12 +88,12 @@ class Instance:
             self._commit: ROUND_S,
             self.router.tick: ROUND_S,
             self._hear_routers: ROUND_S,
-            self._prune: ROUND_S,
             self._find_inputs: FIND_TOPICS_S,
-            self._switch_models: self.settings.model_poll.total_seconds(),
+            **self.scorer.chores(),
         }
         loops = [_every(period_s, chore) for chore, period_s in rounds.items()]
-        self._chores += map(self._spawn, [*loops, self._input_fetcher.run(), self._log_fetcher.run()])
+        loops += [self._input_fetcher.run(), *(fetcher.run() for fetcher in self.scorer.fetchers)]
+        self._chores += map(self._spawn, loops)
 
     async def stop(self) -> None:
         """Finish the work in hand, checkpoint, commit, and leave the group. Each step has a time limit."""
@@ -102,15 +104,14 @@ class Instance:
                     await self._settled.wait()
                     await self._drain()
                     await self._commit()
-                    await asyncio.gather(*(partition.save_for_successor() for partition in self.partitions.values()))
+                    await self.scorer.save_for_successor()
             await self._commit()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._prune(), 1)
-        self.supply.closed.set()
-        tasks = [*self._chores, *self._scoring.values()]
-        for task in tasks:
+                await asyncio.wait_for(self.scorer.prune(), 1)
+        for task in self._chores:
             task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await self.scorer.close()
+        await asyncio.gather(*self._chores, return_exceptions=True)
         if self._app:
             await asyncio.wait([asyncio.create_task(self._leave())], timeout=DRAIN_LIMIT_S)
 
@@ -130,10 +131,7 @@ class Instance:
             await self.router.route(fetch)
 
     async def score(self, fetch: Fetch[Cursor]) -> None:
-        for cursor, fetched in fetch:
-            partition = self.partitions.get(cursor.place.partition)
-            if partition and partition.cursor is cursor:
-                partition.receive(fetched)
+        self.scorer.receive(fetch)
 
     async def revoked(self) -> None:
         """Engines stay: most partitions come straight back."""
@@ -149,39 +147,21 @@ class Instance:
         self.outbox.lease.hold_until(0)
 
     async def assigned(self, places: set[TopicPartition], generation: int) -> None:
-        if self.supply.closed.is_set():
+        if self.scorer.supply.closed.is_set():
             return
         await self._match_inputs()
-        log_places = [TopicPartition(self._topics.samples, number) for number in range(self._shared.partitions)]
-        commits = await self.app.committed({*places, *log_places, *self.router.places()})
-        counts = {self._shared.partitions, self.wire.partition_count(self._topics.samples) or self._shared.partitions}
-        for state in filter(None, (ScoreState.of(commits.get(place)) for place in log_places)):
-            if state.version > ScoreState(0).version:
-                raise NewerFormat("the consumer group was last used by a later version of tocsin: upgrade this one")
-            counts.add(state.partitions)
-        if len(counts) > 1:
-            raise TocsinError(
-                f"{self._topics.samples} had {min(counts)} partitions and now has {max(counts)}, which parts series"
-                f" from their state. Stop all instances and delete it and {self._topics.checkpoints}, or use another"
-                " prefix; set `partitions` as you want it. Series then warm up again."
-            )
+        commits = await self.app.committed({*places, *self.scorer.places(), *self.router.places()})
+        await self.scorer.own(places, commits)
         self.router.own({place for place in places if place.topic in self.router.inputs}, commits)
-        for place in log_places:
-            number, commit = place.partition, commits.get(place)
-            if number in self.partitions and not (place in places and self.partitions[number].adopt(commit)):
-                del self.partitions[number]
-                self._scoring.pop(number).cancel()
-            if place in places and number not in self.partitions:
-                self.partitions[number] = Partition(self._shared, number, commit)
-                self._scoring[number] = self._spawn(self.partitions[number].run())
-        log.info("assigned", input_partitions=len(self.router.sources), log_partitions=sorted(self.partitions))
+        log_partitions = sorted({lane.number for lane in self.scorer.lanes})
+        log.info("assigned", input_partitions=len(self.router.sources), log_partitions=log_partitions)
         self.generation = generation
         await self._commit()
         self._settled.set()
         if not self.stopping:
             self._may_work.set()
         self._input_fetcher.wake()
-        self._log_fetcher.wake()
+        self.scorer.wake()
 
     def _spawn(self, work: Awaitable[None]) -> asyncio.Task[None]:
         task = asyncio.ensure_future(work)
@@ -191,9 +171,6 @@ class Instance:
     def _sources(self) -> list[Source]:
         return list(self.router.sources.values()) if self._may_work.is_set() else []
 
-    def _cursors(self) -> list[Cursor]:
-        return [partition.cursor for partition in self.partitions.values()] if self._may_work.is_set() else []
-
     async def _deliver(self, place: TopicPartition, fetch: Fetch) -> None:
         await self.app.deliver(place, fetch)
 
@@ -201,7 +178,7 @@ class Instance:
         self._may_work.clear()
         with suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_LIMIT_S if self.outbox.lease.is_held() else 0):
-                for working in [self.router.working, *(partition.working for partition in self.partitions.values())]:
+                for working in [self.router.working, *(lane.working for lane in self.scorer.lanes)]:
                     async with working:
                         pass
 
@@ -210,8 +187,7 @@ class Instance:
             generation, began = self.generation, time.monotonic()
             if generation is None:
                 return
-            pointers = {partition: partition.pointer for partition in self.partitions.values()}
-            offsets = self.router.commits() | {partition.place: partition.commit() for partition in pointers}
+            offsets = self.router.commits() | self.scorer.commits()
             try:
                 async with asyncio.timeout(COMMIT_LIMIT_S):
                     await self.app.commit_offsets(offsets, generation)
@@ -221,12 +197,7 @@ class Instance:
             self.wire.troubles.end(_COMMIT)
             if self.generation == generation:
                 self.outbox.lease.hold_until(began + self.settings.session_timeout.total_seconds())
-            for partition, pointer in pointers.items():
-                partition.committed_pointer = pointer
-
-    async def _prune(self) -> None:
-        for partition in list(self.partitions.values()):
-            await partition.prune()
+            self.scorer.note_committed(offsets)
 
     async def _hear_routers(self) -> None:
         places = self.router.places()
@@ -251,31 +222,6 @@ class Instance:
         await self._match_inputs()
         if self._app:
             await self._app.follow(list(self.router.inputs))
-
-    async def _switch_models(self) -> None:
-        live = await asyncio.to_thread(self.supply.live)
-        if live is None:
-            return
-        # Announced to all, ahead of the input that this router sends. After that each owner sees to its own partitions,
-        # so instances that disagree about the store do not undo each other's switches.
-        if news := _switches(live, self._announced):
-            log.info("switching models", live=live)
-            await self.router.announce(news)
-            self._announced |= live
-        else:
-            for number, partition in list(self.partitions.items()):
-                if partition.is_caught_up() and (overdue := _switches(live, partition.census.models)):
-                    await self.router.announce(overdue, [number])
-        needs = {
-            number: partition.needed_models | set(live.values())
-            for number, partition in self.partitions.items()
-            if partition.recovered
-        }
-        await asyncio.to_thread(self.supply.hold, needs)
-
-
-def _switches(live: dict[str, str], current: dict[str, str]) -> list[Record]:
-    return [Switch(group, name) for group, name in live.items() if current.get(group) != name]
 
 
 async def _every(period_s: float, chore: Callable[[], Awaitable[None]]) -> None:

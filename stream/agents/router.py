@@ -13,8 +13,7 @@ from aiokafka.structs import OffsetAndMetadata, TopicPartition
 
 from stream.agents.metrics import Metrics
 from stream.agents.outbox import Outbox, Parcel
-from stream.agents.sorting import Arrival, Sizes, sort_input
-from stream.engine.shaping import Shaper
+from stream.agents.sorting import Arrival, Sizes, Sorter
 from stream.events import Output
 from stream.formats.base import Decoder, RegistryUnavailable
 from stream.formats.inputs import Input
@@ -64,12 +63,12 @@ def _state_of(commit: OffsetAndMetadata | None) -> RouteState | None:
 
 
 class Router:
-    def __init__(self, settings: Settings, partitions: int, wire: Wire, outbox: Outbox, metrics: Metrics) -> None:
+    def __init__(self, settings: Settings, sorter: Sorter, wire: Wire, outbox: Outbox, metrics: Metrics) -> None:
         self.sources: dict[TopicPartition, Source] = {}
         self.inputs: dict[str, Input] = {}
         self.working = asyncio.Lock()
-        self._partitions, self._wire, self._outbox, self._metrics = partitions, wire, outbox, metrics
-        self._samples_topic, self._shaper = Topics.of(settings).samples, Shaper(settings.rules())
+        self._sorter, self._wire, self._outbox, self._metrics = sorter, wire, outbox, metrics
+        self._samples_topic = Topics.of(settings).samples
         self.decoder_for = cache(decoder_for)
         self._progress: dict[TopicPartition, tuple[int, float]] = {}  # of all routers: `through_ms`, and when it moved
         self._values_since_tick = 0
@@ -132,12 +131,12 @@ class Router:
             Progress(place.topic, place.partition, source.state.through_ms, source.state.last_input_ms)
             for place, source in self.sources.items()
         ]
-        await self.announce([Tick(now_ms(), self._input_counts(), progress)])
+        await self.announce([Tick(now_ms(), self._input_counts(), progress, self._sorter.joins)])
 
     async def announce(self, records: list[Record], partitions: list[int] | None = None) -> None:
         """Write to these partitions of the log; by default, to all."""
         values = list(map(encode_record, records))
-        chosen = range(self._partitions) if partitions is None else partitions
+        chosen = range(self._sorter.partitions) if partitions is None else partitions
         await self._wire.send([b for own in chosen for b in self._wire.batches(self._samples_topic, values, None, own)])
 
     async def _prepare(self, fetch: Fetch[Source], wall_ms: int) -> tuple[Parcel, Sizes]:
@@ -158,7 +157,7 @@ class Router:
             Arrival(source.place, one.records, source.decoder, _sent_ms(source, one, wall_ms), source.state.epoch)
             for source, one in fetch
         ]
-        blocks, rejections, sizes = sort_input(arrivals, self._shaper, self._partitions)
+        blocks, rejections, sizes = self._sorter.sort(arrivals)
         parcel = self._outbox.parcel(Output(rejections=rejections))
         for owner, values in enumerate(blocks):
             parcel.batches += self._wire.batches(self._samples_topic, values, partition=owner)

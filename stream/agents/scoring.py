@@ -55,6 +55,7 @@ class Scoring:
         # A share that does not depend on who owns what, so that a replay turns away the same series.
         self.series_limit = -(-settings.max_series // partitions)
         self.slow_seconds, self._call_values = 0.0, CALL_VALUES
+        self.inferring = False
         arrays, self.extras = checkpoints.from_chunks(chunks) if chunks else (None, checkpoints.Extras())
         self.engine = self._new_engine(arrays, set(self.extras.set_aside))
 
@@ -124,8 +125,11 @@ class Scoring:
         return engine
 
     def _timed_infer(self, model: Model, inputs: Arrays) -> Arrays:
-        began = time.monotonic()
-        outputs = self._infer(model, inputs)
+        began, self.inferring = time.monotonic(), True
+        try:
+            outputs = self._infer(model, inputs)
+        finally:
+            self.inferring = False
         if entry(model.manifest.detector).slow:
             self.slow_seconds += time.monotonic() - began
             self._call_values = SLOW_CALL_VALUES

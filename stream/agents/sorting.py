@@ -12,7 +12,9 @@ from stream.events import Rejection
 from stream.formats.base import Decoder
 from stream.kafka.batches import MAX_VALUE_BYTES, Records
 from stream.kafka.log import encode_within
+from stream.kafka.wire import Wire
 from stream.records import Block, Part
+from stream.settings import Settings
 
 # A block costs as much as a hundred samples, so input partitions share blocks until they hold this much input.
 SHARED_BYTES = 1 << 19
@@ -34,6 +36,21 @@ class Sorted(NamedTuple):
     blocks: list[list[bytes]]  # encoded, by partition of the log
     rejections: list[Rejection]
     sizes: Sizes
+
+
+class Sorter:
+    """What a router does to its input: shaping by the rules, and placing each series."""
+
+    def __init__(self, settings: Settings, partitions: int, wire: Wire) -> None:
+        self.partitions = partitions
+        self._shaper = Shaper(settings.rules())
+        self.joins = settings.rules().joins()
+
+    async def start(self) -> None:
+        """Before the first `sort`."""
+
+    def sort(self, arrivals: Sequence[Arrival]) -> Sorted:
+        return sort_input(arrivals, self._shaper, self.partitions)
 
 
 def sort_input(arrivals: Sequence[Arrival], shaper: Shaper, partitions: int) -> Sorted:

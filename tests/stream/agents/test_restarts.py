@@ -5,7 +5,7 @@ from pathlib import Path
 
 from aiokafka.structs import TopicPartition
 
-from stream.agents.partition import ScoreState
+from stream.agents.lane import ScoreState
 from stream.kafka import clients
 from stream.kafka.batches import pack
 from tests.support.deployment import LIMIT_S, Deployment, is_gone, wait_for

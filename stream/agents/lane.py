@@ -83,10 +83,11 @@ class Census(NamedTuple):
     models: dict[str, str] = {}  # noqa: RUF012
 
 
-class Partition:
+class Lane:
     def __init__(self, shared: Shared, number: int, commit: OffsetAndMetadata | None) -> None:
         topics = Topics.of(shared.settings)
         self.number, self.place = number, TopicPartition(topics.samples, number)
+        self.name = "fast"
         self.cursor = Cursor(self.place, has_room=False)
         self.working = asyncio.Lock()
         self.census = Census()
@@ -131,6 +132,11 @@ class Partition:
     @property
     def waiting_since_ms(self) -> int | None:
         return self._inbox[0][1] if self._inbox else None
+
+    @property
+    def inferring(self) -> bool:
+        """Whether it waits for a worker, which has a time limit of its own."""
+        return bool(self._scoring and self._scoring.inferring)
 
     @property
     def warming_up_count(self) -> int:
@@ -319,10 +325,10 @@ class Partition:
     async def prune(self) -> None:
         """Delete the checkpoints before the committed one."""
         pointer = self.committed_pointer
-        if pointer is None or pointer is self._pruned_for:
+        if pointer is None or pointer == self._pruned_for:
             return
         self._pruned_for = pointer
-        if pointer is self.pointer:
+        if pointer == self.pointer:
             self.needed_models = self._saved_models | set(self.census.models.values())
         try:
             await checkpoints.delete_older(self._shared.wire, self._checkpoints, pointer)
