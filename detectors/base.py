@@ -92,13 +92,18 @@ class Scorer(ABC):
         """Judge the samples of these series that still wait for their look-ahead."""
         return None
 
-    @abstractmethod
     def forget(self, series: np.ndarray, channels: np.ndarray) -> None:
-        """Drop what is known of these rows, which will be given to other series."""
+        """Drop what is known of these rows, which will be given to others. A series may lose some of its channels."""
+        for table in self.tables().values():
+            table.clear(series if table.per == "series" else channels)
 
     @abstractmethod
     def tables(self) -> dict[str, Table]:
         """The whole state, for checkpoints. Restoring one replaces each table's `rows`."""
+
+    def make_room(self, stored: Arrays) -> None:
+        """Before these tables are restored: widen those of its own whose layout depends on the models it has met."""
+        return
 
     @staticmethod
     def look_ahead(model: Model) -> int:

@@ -21,9 +21,10 @@ SHIPPED_FOLDER = Path(__file__).parent / "shipped"
 class Entry(NamedTuple):
     settings: str  # a frozen msgspec.Struct whose defaults are the default preset; `PRESETS` on it names the others
     scorer: str
+    state: str  # what checkpoints call the scorer's tables
     network: str
     shipped: str  # the folder of the weights that score a series with no model of its own
-    slow: bool = False  # its series get partitions and a queue of their own
+    slow: bool = False  # its series get a queue of their own
     on_cpu: str | None = None  # the same network without torch, made from its settings and weights
 
 
@@ -31,6 +32,7 @@ DETECTORS = {
     "cs-lstm": Entry(
         "detectors.cs_lstm.settings:Settings",
         "detectors.cs_lstm.scorer:CsLstmScorer",
+        "cs-lstm",
         "detectors.cs_lstm.network:CsLstm",
         shipped="cs-lstm",
         on_cpu="detectors.cs_lstm.on_cpu:OnCpu",
@@ -38,6 +40,7 @@ DETECTORS = {
     "curriculum": Entry(
         "detectors.diffusion.settings:CurriculumSettings",
         "detectors.diffusion.scorer:DiffusionScorer",
+        "diffusion",
         "detectors.diffusion.curriculum:Curriculum",
         shipped="curriculum",
         slow=True,
@@ -45,6 +48,7 @@ DETECTORS = {
     "tfcid": Entry(
         "detectors.diffusion.settings:TfcidSettings",
         "detectors.diffusion.scorer:DiffusionScorer",
+        "diffusion",
         "detectors.diffusion.tfcid:Tfcid",
         shipped="curriculum",
         slow=True,

@@ -1,5 +1,7 @@
 """Per-series state as rows of one preallocated record array."""
 
+from typing import Literal
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -7,8 +9,9 @@ from numpy.typing import DTypeLike
 class Table:
     """Rows that Numba loops can address by field name. A row of zeros is a row never used."""
 
-    def __init__(self, dtype: DTypeLike) -> None:
-        self.rows = np.zeros(0, dtype)
+    def __init__(self, dtype: DTypeLike, per: Literal["series", "channel"] | None = None, rows_each: int = 1) -> None:
+        """The engine clears and moves the rows of a table that has `rows_each` of them `per` series or channel."""
+        self.rows, self.per, self._rows_each = np.zeros(0, dtype), per, rows_each
 
     @property
     def rows(self) -> np.ndarray:
@@ -28,8 +31,16 @@ class Table:
             self._rows = self._room[:count]
         return self._rows
 
-    def clear(self, rows: np.ndarray) -> None:
-        self.rows[rows[rows < len(self.rows)]] = np.zeros((), self.rows.dtype)
+    def _rows_of(self, owners: np.ndarray) -> np.ndarray:
+        rows = (owners.astype(np.int64)[:, None] * self._rows_each + np.arange(self._rows_each)).ravel()
+        return rows[rows < len(self.rows)]
+
+    def clear(self, owners: np.ndarray) -> None:
+        self.rows[self._rows_of(owners)] = np.zeros((), self.rows.dtype)
+
+    def keep(self, owners: np.ndarray) -> None:
+        """Close up the rows of these, which are in order, and give back the memory of the rest."""
+        self.rows = self.rows[self._rows_of(owners)]
 
     def convert(self, dtype: DTypeLike) -> None:
         """Change the rows' layout. Fields keep their content by name, as far as it fits; new ones are zero."""

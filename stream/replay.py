@@ -30,7 +30,7 @@ def replay(
 
 def histories(chunks: Iterable[Samples], settings: Settings, *, shaped: bool = False) -> list[History]:
     """Each series as a detector would be given it, with inactive samples missing. The samples topic is `shaped`."""
-    catalog, shaper = Catalog(settings.rules(), settings.max_series), Shaper(settings.rules())
+    catalog, shaper = Catalog(settings.rules(), settings.max_series, settings.channel_limit), Shaper(settings.rules())
     intake, parts = Intake(catalog), []
     for chunk in chunks:
         intake.admit([Block.of(chunk if shaped else shaper.apply(chunk), FILE_SENT_MS)])

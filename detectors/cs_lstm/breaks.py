@@ -83,7 +83,7 @@ def count_missed(state: Any, time_ms: int) -> int:
     """Keep the interval current, and return how many samples were due since the last."""
     elapsed_ms = float(time_ms - state.last_ms)
     state.last_ms = time_ms
-    if state.count == 0:
+    if state.count == 0 or (elapsed_ms <= 0 and state.count > 1):
         return 0
     if state.count == 1:
         state.interval_ms = max(elapsed_ms, 1.0)

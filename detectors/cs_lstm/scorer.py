@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from detectors.base import Frame, Infer, Names, Scorer, Verdicts
+from detectors.base import Arrays, Frame, Infer, Names, Scorer, Verdicts
 from detectors.cs_lstm import evidence, plain, trackers
 from detectors.cs_lstm.settings import RETAINED, Settings
 from detectors.model import Model
@@ -17,17 +17,16 @@ def _memory(width: int) -> np.dtype:
 class CsLstmScorer(Scorer):
     def __init__(self, names: Names, infer: Infer) -> None:
         super().__init__(names, infer)
-        self._trackers = Table(plain.STATE)
-        self._memories = Table(_memory(Settings().context_width))
-        self._usual = Table(evidence.STATE)
+        self._trackers = Table(plain.STATE, "channel")
+        self._memories = Table(_memory(Settings().context_width), "channel")
+        self._usual = Table(evidence.STATE, "channel")
         self._settings: dict[int, Settings] = {}
 
     def tables(self) -> dict[str, Table]:
         return {"trackers": self._trackers, "memories": self._memories, "usual": self._usual}
 
-    def forget(self, series: np.ndarray, channels: np.ndarray) -> None:
-        for table in self.tables().values():
-            table.clear(channels)
+    def make_room(self, stored: Arrays) -> None:
+        self._memories.convert(_memory(stored["memories"].dtype["h"].shape[0]))
 
     def score(self, frame: Frame, model: Model) -> Verdicts:
         if model.fingerprint not in self._settings:

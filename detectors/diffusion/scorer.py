@@ -53,8 +53,9 @@ def seed_of(key: bytes) -> int:
 class DiffusionScorer(Scorer):
     def __init__(self, names: Names, infer: Infer) -> None:
         super().__init__(names, infer)
-        self._series, self._places, self._norms = Table(SERIES), Table(PLACE), Table(NORM)
-        self._given, self._views, self._errors = Table(GIVEN), Table(VIEW), Table(ERRORS)
+        self._series, self._places = Table(SERIES, "series"), Table(PLACE, "channel")
+        self._norms, self._errors = Table(NORM, "channel"), Table(ERRORS, "channel")
+        self._given, self._views = Table(GIVEN, "channel", MAX_WINDOW), Table(VIEW, "channel", MAX_WINDOW)
 
     @staticmethod
     def look_ahead(model: Model) -> int:
@@ -71,11 +72,10 @@ class DiffusionScorer(Scorer):
         }
 
     def forget(self, series: np.ndarray, channels: np.ndarray) -> None:
-        self._series.clear(series)
-        for table in (self._places, self._norms, self._errors):
-            table.clear(channels)
-        for table in (self._given, self._views):
-            table.clear((channels[:, None] * MAX_WINDOW + np.arange(MAX_WINDOW)).ravel())
+        places = self._places.rows[channels[channels < len(self._places.rows)]]
+        # Those that go on are placed again, so that their slots close up.
+        self._series.rows["model"][places["series"][places["placed"]]] = -1
+        super().forget(series, channels)
 
     def score(self, frame: Frame, model: Model) -> Verdicts:
         state, settings = self._state(), _plan(model).settings
@@ -167,8 +167,6 @@ class DiffusionScorer(Scorer):
         placed = np.flatnonzero(state.places["placed"] & (state.places["series"] == series_row))
         rows = placed[np.argsort(state.places["slot"][placed])].tolist()
         state.norms["fixed"][rows] = EVERYTHING
-        if not plan.slots:
-            return
         old = state.places["slot"][rows]
         state.series["slots"][series_row] = len(plan.slots)
         state.places["slot"][rows] = [self._slot(state, series_row, row, plan) for row in rows]

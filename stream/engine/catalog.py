@@ -1,5 +1,7 @@
 """Rows for series and channels, and the policy that each series falls under."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from stream.samples import MAX_CHANNELS, parse_key
 from stream.texts import Numbering, Texts
 
 # In place of a row, for cells that are turned away.
-TOO_MANY_SERIES, TOO_MANY_CHANNELS = -1, -2
+TOO_MANY_SERIES, TOO_MANY_CHANNELS, NO_CHANNELS_LEFT, NOT_SERVED = -1, -2, -3, -4
 SPARE_KEYS = 10_000
 
 # This follows from the names and the rules, and is never stored.
@@ -25,17 +27,39 @@ SERIES = np.dtype(
         ("gate", "i4"),  # the row of the gating channel, or -1
         ("above", "f8"),
         ("below", "f8"),
+        ("joined", "?"),  # a join makes it
     ],
     align=True,
 )
 # A series' channels form a ring. They mostly come in the same order each time, so the one wanted is the next.
 # Python's 64-bit hash, which has a secret key, is enough to tell a series' thousand names apart.
-CHANNEL = np.dtype([("name_hash", "i8"), ("next", "i4"), ("series", "i4")], align=True)
+CHANNEL = np.dtype(
+    [
+        ("name_hash", "i8"),
+        ("next", "i4"),
+        ("series", "i4"),
+        ("histogram_hash", "i8"),  # of what a join has put before its name
+        ("moment", "i1"),
+    ],
+    align=True,
+)
+SUM, COUNT = 1, 2
+_MOMENTS = {"mean": SUM, "rate": COUNT}
+
+
+@dataclass
+class Full(Exception):
+    """Some cells would pass a limit, by this much. Of the rows in use, they want these."""
+
+    series_short: int
+    channels_short: int
+    wanted_series: np.ndarray
+    wanted_channels: np.ndarray
 
 
 @njit(cache=True, nogil=True)
 def _find_channels(series: np.ndarray, channels: np.ndarray, rows: np.ndarray, name_hashes: np.ndarray) -> np.ndarray:
-    found = np.full(len(rows), TOO_MANY_SERIES, np.int32)
+    found = rows.copy()
     for cell, row in enumerate(rows):
         if row >= 0:
             found[cell], state = TOO_MANY_CHANNELS, series[row]
@@ -48,40 +72,53 @@ def _find_channels(series: np.ndarray, channels: np.ndarray, rows: np.ndarray, n
 
 
 class Catalog:
-    def __init__(self, rules: Rules, max_series: int) -> None:
-        self.rules, self.max_series = rules, max_series
+    def __init__(
+        self, rules: Rules, max_series: int, max_channels: int = 2**31, serves: Callable[[Policy], bool] | None = None
+    ) -> None:
+        self.rules, self.max_series, self.max_channels, self._serves = rules, max_series, max_channels, serves
+        self._joins = rules.joins()
         self.names = Names([], [])
         self.policies: list[Policy] = []
-        self.series, self._channels = Table(SERIES), Table(CHANNEL)
+        self.series, self.channels = Table(SERIES), Table(CHANNEL)
         # `names` again as object arrays, so that the text columns of a batch are one indexing away.
         self.keys, self.channel_names = Table(object), Table(object)
-        # Also of keys that have no series now. By a key's number: its series' row plus one, or 0.
-        self._numbering, self._row_of_key = Numbering(), Table(np.int32)
+        # Also of keys that have no series now. By a key's number: its series' row, or why it has none, plus one.
+        self._numbering, self._row_of_key, self._unserved_keys = Numbering(), Table(np.int32), 0
         self._free_series: list[int] = []
         self._free_channels: list[int] = []
 
     def __len__(self) -> int:
         return len(self.names.series) - len(self._free_series)
 
+    @property
+    def channel_count(self) -> int:
+        return len(self.names.channels) - len(self._free_channels)
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The series row of each channel row."""
+        return self.channels.rows["series"]
+
     def policy(self, series: int) -> Policy:
         return self.policies[self.series.rows["policy"][series]]
 
     def channels_of(self, series: int) -> dict[str, int]:
         """Their rows, by name."""
-        state, following, rows = self.series.rows[series], self._channels.rows["next"], []
+        state, following, rows = self.series.rows[series], self.channels.rows["next"], []
         row = state["cursor"]
         for _ in range(state["width"]):
             rows.append(row := following.item(row))
         return {self.names.channels[row]: row for row in sorted(rows)}
 
     def rows(
-        self, keys: Texts, channels: list[str], series: np.ndarray, channel: np.ndarray
+        self, keys: Texts, channels: list[str], series: np.ndarray, channel: np.ndarray, strict: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
         """The series row and channel row of each cell. New ones are given out in order of appearance.
 
-        A key may be in `keys` more than once, but no name in `channels`.
+        A key may be in `keys` more than once, but no name in `channels`. If `strict`, raise `Full` and give out
+        nothing, where cells would otherwise be turned away at `max_series` or `max_channels`.
         """
-        if len(self._numbering) > 2 * len(self) + SPARE_KEYS:
+        if len(self._numbering) > 2 * (len(self) + min(self._unserved_keys, self.max_series)) + SPARE_KEYS:
             self._renumber()
         name_hashes = np.fromiter(map(hash, channels), np.int64, len(channels))[channel]
         numbers = self._numbering(keys)[series]
@@ -89,46 +126,80 @@ class Catalog:
 
         def find() -> tuple[np.ndarray, np.ndarray]:
             rows = row_of_key[numbers] - 1
-            return rows, _find_channels(self.series.rows, self._channels.rows, rows, name_hashes)
+            return rows, _find_channels(self.series.rows, self.channels.rows, rows, name_hashes)
 
         series_rows, channel_rows = find()
-        new = np.flatnonzero(channel_rows < 0)
+        new = np.flatnonzero((channel_rows < 0) & (channel_rows != NOT_SERVED))
         if not len(new):
             return series_rows, channel_rows
         _, first = np.unique(numbers[new].astype(np.int64) * len(channels) + channel[new], return_index=True)
         new = new[np.sort(first)]
+        unknown = new[series_rows[new] < 0]
+        unknown = unknown[np.unique(numbers[unknown], return_index=True)[1]]
+        policies = {
+            number: self._policy_of(keys[key])
+            for number, key in zip(numbers[unknown].tolist(), series[unknown].tolist(), strict=True)
+        }
+        unserved = [number for number, policy in policies.items() if policy is None]
+        row_of_key[unserved], self._unserved_keys = NOT_SERVED + 1, self._unserved_keys + len(unserved)
+        new = new[row_of_key[numbers[new]] >= 0]
+        series_short = len(self) + len(policies) - len(unserved) - self.max_series
+        channels_short = self.channel_count + len(new) - self.max_channels
+        if strict and max(series_short, channels_short) > 0:
+            raise Full(series_short, channels_short, series_rows, channel_rows)
+
+        refused = []
         for number, key, name in zip(numbers[new].tolist(), series[new].tolist(), channel[new].tolist(), strict=True):
-            row = row_of_key.item(number) - 1
-            if row < 0 and len(self) < self.max_series:
+            row, has_room = row_of_key.item(number) - 1, self.channel_count < self.max_channels
+            if row < 0 and has_room and len(self) < self.max_series:
                 row = _take_row(self._free_series, self.names.series)
-                self._add_series(row, keys[key])
+                self._add_series(row, keys[key], policies[number] or self.rules.defaults)
                 row_of_key[number] = row + 1
-            if row >= 0 and self.series.rows["width"][row] < MAX_CHANNELS:
+            if row >= 0 and has_room and self.series.rows["width"][row] < MAX_CHANNELS:
                 self._add_channel(row, _take_row(self._free_channels, self.names.channels), channels[name])
-        return find()
+            elif not has_room and (
+                self.series.rows["width"][row] < MAX_CHANNELS if row >= 0 else len(self) < self.max_series
+            ):
+                refused.append(number * len(channels) + name)
+        series_rows, channel_rows = find()
+        if refused:
+            channel_rows[np.isin(numbers.astype(np.int64) * len(channels) + channel, refused)] = NO_CHANNELS_LEFT
+        return series_rows, channel_rows
+
+    def _policy_of(self, key: bytes) -> Policy | None:
+        """None if another engine scores it, or if the rules have removed it since it was routed."""
+        series = parse_key(key)
+        policy = self.rules.policy(series.name, series.labels)
+        removed = (policy.ignore or policy.join is not None) and series.name not in self._joins
+        return None if removed or (self._serves and not self._serves(policy)) else policy
+
+    def is_anothers(self, row: int) -> bool:
+        series = parse_key(self.names.series[row])
+        return self._serves is not None and not self._serves(self.rules.policy(series.name, series.labels))
 
     def _renumber(self) -> None:
         """Forget the keys that have expired or were turned away."""
         rows = [row for row, key in enumerate(self.names.series) if key]
         self._numbering, self._row_of_key.rows = Numbering(), np.array(rows, np.int32) + 1
+        self._unserved_keys = 0
         self._numbering(Texts.of([self.names.series[row] for row in rows]))
 
-    def _add_series(self, row: int, key: bytes) -> None:
-        series = parse_key(key)
-        policy = self.rules.policy(series.name, series.labels)
+    def _add_series(self, row: int, key: bytes, policy: Policy) -> None:
         if not any(known is policy for known in self.policies):
             self.policies.append(policy)
         gate = policy.gate
         above = gate.above if gate and gate.above is not None else -np.inf
         below = gate.below if gate and gate.below is not None else np.inf
         policy_index = next(index for index, known in enumerate(self.policies) if known is policy)
-        self.series.reserve(row + 1)[row] = (policy_index, 0, 0, -1, above, below)
+        joined = bool(self._joins) and parse_key(key).name in self._joins
+        self.series.reserve(row + 1)[row] = (policy_index, 0, 0, -1, above, below, joined)
         self.names.series[row] = self.keys.reserve(row + 1)[row] = key
 
     def _add_channel(self, series: int, row: int, name: str) -> None:
         self.names.channels[row] = self.channel_names.reserve(row + 1)[row] = shared(name)
-        state, channels = self.series.rows[series], self._channels.reserve(row + 1)
-        channels[row] = hash(name), row, series
+        state, channels = self.series.rows[series], self.channels.reserve(row + 1)
+        histogram, _, moment = name.rpartition(".")
+        channels[row] = hash(name), row, series, hash(histogram), _MOMENTS.get(moment, 0)
         if state["width"]:
             following = channels["next"]
             following[row], following[state["cursor"]] = following[state["cursor"]], row
@@ -150,29 +221,55 @@ class Catalog:
         self.keys.clear(series)
         return np.array(channels, np.int32)
 
+    def remove_channels(self, channels: np.ndarray) -> None:
+        """Free these rows, of series that keep others."""
+        gone = set(channels.tolist())
+        for series in np.unique(self.owners[channels]).tolist():
+            kept = {name: row for name, row in self.channels_of(series).items() if row not in gone}
+            self.series.rows["width"][series], self.series.rows["gate"][series] = 0, -1
+            for name, row in kept.items():
+                self._add_channel(series, row, name)
+        self._free_channels += channels.tolist()
+
+    def close_up_channels(self) -> np.ndarray:
+        """Leave no channel row free. Return the rows that were in use, each of which is now at its index."""
+        kept = np.setdiff1d(np.arange(len(self.names.channels)), self._free_channels)
+        self.names.channels[:], self._free_channels = self.channel_names.rows[kept].tolist(), []
+        self.channel_names.keep(kept)
+        self.channels.keep(kept)
+        series, channels = self.series.rows, self.channels.rows
+        channels["next"], series["cursor"] = (
+            np.searchsorted(kept, rows) for rows in (channels["next"], series["cursor"])
+        )
+        series["gate"] = np.where(series["gate"] < 0, -1, np.searchsorted(kept, series["gate"]))
+        return kept
+
     def state(self) -> dict[str, Any]:
         return {
             "keys": [key.decode() for key in self.names.series],
             "channels": self.names.channels,
-            "owners": self._channels.rows["series"].tolist(),
+            "owners": self.owners.tolist(),
             "free_series": self._free_series,
             "free_channels": self._free_channels,
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: dict[str, Any]) -> np.ndarray:
+        """Return the rows of the series that are no longer served, which the caller is to remove."""
         self.names.series[:] = [b""] * len(state["keys"])
         self.names.channels[:] = [""] * len(state["channels"])
         self._free_series, self._free_channels = state["free_series"], state["free_channels"]
         self.series.reserve(len(self.names.series))
-        self._channels.reserve(len(self.names.channels))
-        for row, key in enumerate(state["keys"]):
-            if key:
-                self._add_series(row, key.encode())
+        self.channels.reserve(len(self.names.channels))
+        self.channel_names.reserve(len(self.names.channels))
+        policies = {row: self._policy_of(key.encode()) for row, key in enumerate(state["keys"]) if key}
+        for row, policy in policies.items():
+            self._add_series(row, state["keys"][row].encode(), policy or self.rules.defaults)
         self._renumber()
         free = set(self._free_channels)
         for row, (name, series) in enumerate(zip(state["channels"], state["owners"], strict=True)):
             if row not in free:
                 self._add_channel(series, row, name)
+        return np.array([row for row, policy in policies.items() if policy is None], np.int64)
 
 
 def _take_row(free: list[int], names: list[Any]) -> int:

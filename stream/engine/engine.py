@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import groupby
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,14 +12,16 @@ from detectors.model import Model, ModelError
 from detectors.registry import DETECTORS, entry, scorer_class, shipped_model
 from detectors.table import Table
 from stream.engine import alerts, snapshot
-from stream.engine.catalog import Catalog
+from stream.engine.catalog import Catalog, Full
+from stream.engine.clock import Clock
+from stream.engine.expiry import Doomed, Expiry
 from stream.engine.intake import Intake
-from stream.engine.silence import Clock, Silence, is_live
+from stream.engine.silence import Silence, is_live
 from stream.engine.watch import Watch
 from stream.events import Alert, Output, Scores
 from stream.records import Block, Record, Switch, Tick
-from stream.rules import milliseconds
-from stream.samples import Samples
+from stream.rules import Policy, milliseconds
+from stream.samples import Samples, parse_key
 from stream.settings import Settings
 
 BAND_DEVIATIONS = 3
@@ -28,7 +29,9 @@ BAND_DEVIATIONS = 3
 BATCH_CELLS = 16_384
 # A series with samples that wait for their look-ahead is flushed after this much silence, at the least.
 MIN_FLUSH_MS = 5000
-ONE_OFF_MS = 3_600_000
+SWEEP_CHANNELS_MS = 60_000
+# Channel rows are closed up once more than this many, and more than half of them, are free.
+SPARE_CHANNEL_ROWS = 1024
 # Files are not sent, so none of their samples is ahead of its time.
 FILE_SENT_MS = 2**61
 
@@ -53,13 +56,20 @@ class Engine:
         *,
         lead: bool = False,
         model: Model | None = None,
+        serves: Callable[[Policy], bool] | None = None,
     ) -> None:
-        """One engine of a deployment is the `lead`, and watches the input as a whole. `model` serves all series."""
+        """One engine of a deployment is the `lead`, and watches the input as a whole. `model` serves all series.
+
+        Series whose policy it does not `serve` are passed over, as are those that the rules ignore or join.
+        """
         self._settings, self._infer, self._load_model, self._only_model = settings, infer, load_model, model
-        self._catalog = Catalog(settings.rules(), settings.max_series)
+        self._catalog = Catalog(settings.rules(), settings.max_series, settings.channel_limit, serves)
         self._intake, self._watch = Intake(self._catalog), Watch(self._catalog)
         self._anomalies, self._silence = alerts.AnomalyAlerts(self._catalog), Silence(self._catalog, lead)
-        self._series = Table(SERIES)
+        self._expiry = Expiry(self._catalog, self._intake.order, milliseconds(settings.expire_after))
+        self._series = Table(SERIES, "series")
+        self._joins: dict[str, int] = {}  # as the latest tick had them
+        self._swept_ms = 0
         self._scorers: dict[str, Scorer] = {}
         self._models: dict[str, Model] = {}
         self._output = Output()
@@ -80,6 +90,22 @@ class Engine:
         self._catalog.max_series = count
 
     @property
+    def max_channels(self) -> int:
+        return self._catalog.max_channels
+
+    @max_channels.setter
+    def max_channels(self, count: int) -> None:
+        self._catalog.max_channels = count
+
+    @property
+    def open_alerts(self) -> list[Alert]:
+        return [*self._anomalies.open.values(), *(alert for alert, _ in self._silence.open.values())]
+
+    @property
+    def channel_count(self) -> int:
+        return self._catalog.channel_count
+
+    @property
     def series_count(self) -> int:
         return len(self._catalog)
 
@@ -94,7 +120,7 @@ class Engine:
     def process(self, records: Sequence[Record]) -> Output:
         for are_blocks, run in groupby(records, lambda record: isinstance(record, Block)):
             if are_blocks:
-                self._output.rejections += self._intake.admit(list(run))  # type: ignore[arg-type]
+                self._admit(list(run))  # type: ignore[arg-type]
                 continue
             for record in run:
                 if isinstance(record, Tick):
@@ -121,6 +147,20 @@ class Engine:
         output, self._output = self._output, Output()
         return output
 
+    def _admit(self, blocks: list[Block]) -> None:
+        try:
+            self._output.rejections += self._intake.admit(blocks, strict=True)
+        except Full as full:
+            now_ms = self._silence.clock.flow_ms
+            if self._expiry.can_make_room(now_ms):
+                if len(blocks) > 1:
+                    # Who makes room must not depend on which blocks came in one call.
+                    for block in blocks:
+                        self._admit([block])
+                    return
+                self._remove(self._expiry.room_for(full, now_ms))
+            self._output.rejections += self._intake.admit(blocks)
+
     def _switch(self, group: str, name: str) -> None:
         if self._load_model is not None:
             try:
@@ -130,11 +170,12 @@ class Engine:
 
     def _tick(self, tick: Tick) -> None:
         intake, silence = self._intake, self._silence
-        intake.wall_ms = max(intake.wall_ms, tick.wall_ms)
-        series = intake.order.series.rows
-        silence.advance(tick, series)
-        now_ms = silence.clock.arrived_ms
-        self._output.rejections += intake.release(now_ms, milliseconds(self._settings.reorder_wait))
+        clock, series = silence.clock, intake.order.series.rows
+        if pause_ms := clock.advance(tick):
+            silence.excuse(pause_ms, series, intake.order.channels.rows)
+        now_ms, intake.order.wall_ms = clock.arrived_ms, clock.wall_ms
+        self._note_joins(tick.joins)
+        self._output.rejections += intake.release(clock.ordered_ms, milliseconds(self._settings.reorder_wait))
         if found := silence.check(series):
             self._score_released()  # so that alerts come in one order, however the log is cut
             self._output.alerts += found
@@ -146,34 +187,49 @@ class Engine:
             if silent.any():
                 self._score_released()
                 self._flush(np.flatnonzero(silent))
-        idle_ms = silence.flow_ms - series["heard_ms"]
-        expired = idle_ms > milliseconds(self._settings.expire_after)
-        if self.series_count >= self.max_series:
-            # A flood of one-off series must not keep new ones out for a week.
-            expired |= (idle_ms > ONE_OFF_MS) & (series["count"] <= 1)
-        idle = np.flatnonzero(expired & (series["heard_ms"] > 0))
-        idle = idle[(idle_ms[idle] > 3 * series["interval_ms"][idle]) & (series["head"][idle] == 0)]
-        if len(idle):
-            self._expire(idle)
+        self._remove(Doomed(silence.abandoned(series)))
+        self._remove(self._expiry.expired_series(clock.flow_ms))
+        if clock.flow_ms >= self._swept_ms + SWEEP_CHANNELS_MS:
+            self._swept_ms = clock.flow_ms
+            self._remove(self._expiry.expired_channels(clock.flow_ms))
 
-    def _expire(self, series: np.ndarray) -> None:
+    def _note_joins(self, joins: dict[str, int]) -> None:
+        """What a join made under other rules may now stop, and that is no fault of any host."""
+        if changed := {name for name, checksum in self._joins.items() if joins.get(name) != checksum}:
+            made = [row for row, key in enumerate(self._catalog.names.series) if key and parse_key(key).name in changed]
+            self._intake.order.series.rows["doubted"][made] = True
+        self._joins = joins
+
+    def _remove(self, doomed: Doomed, *, flush: bool = True) -> None:
+        """Forget series, and channels of other series."""
+        (series, channels), catalog, order = doomed, self._catalog, self._intake.order
+        if not len(series) and not len(channels):
+            return
         self._score_released()
-        self._flush(series)
+        if flush:
+            self._flush(np.union1d(series, catalog.owners[channels]))
         for row in series.tolist():
             if row in self._anomalies.open:
-                last_ms = int(self._intake.order.series.rows["last_ms"][row])
+                last_ms = int(order.series.rows["last_ms"][row])
                 self._output.alerts.append(alerts.resolve(self._anomalies.open.pop(row), last_ms, "expired"))
             if row in self._silence.open:
-                self._output.alerts.append(
-                    alerts.resolve(self._silence.open.pop(row)[0], self._silence.flow_ms, "expired")
-                )
-        channels = self._catalog.remove(series)
-        self._intake.forget(series, channels)
+                now_ms = self._silence.clock.flow_ms
+                self._output.alerts.append(alerts.resolve(self._silence.open.pop(row)[0], now_ms, "expired"))
+        order.drop(series)
+        np.subtract.at(order.series.rows["channel_count"], catalog.owners[channels], 1)
+        catalog.remove_channels(channels)
+        channels = np.concatenate([channels, catalog.remove(series)])
         for scorer in self._scorers.values():
             scorer.forget(series, channels)
-        self._series.clear(series)
-        self._watch.series.clear(series)
-        self._watch.channels.clear(channels)
+        for table in self._own_tables().values():
+            if table.per:
+                table.clear(series if table.per == "series" else channels)
+        if len(catalog.names.channels) - catalog.channel_count > max(catalog.channel_count, SPARE_CHANNEL_ROWS):
+            kept = catalog.close_up_channels()
+            order.renumber_channels(kept)
+            for table in self._tables().values():
+                if table.per == "channel":
+                    table.keep(kept)
 
     def _by_model(self, series: np.ndarray) -> Iterator[tuple[Model, np.ndarray]]:
         """Each model in use, with a mask of the entries of `series` that it serves."""
@@ -200,7 +256,7 @@ class Engine:
         return rows["fits"][series]
 
     def _scorer(self, detector: str) -> Scorer:
-        kind = entry(detector).scorer
+        kind = entry(detector).state
         if kind not in self._scorers:
             self._scorers[kind] = scorer_class(detector)(self._catalog.names, self._infer)
         return self._scorers[kind]
@@ -260,39 +316,57 @@ class Engine:
         self._output.scores.append(scores)
         self._output.alerts += self._anomalies.announce(watched.changes, verdicts, scores)
 
+    def _own_tables(self) -> dict[str, Table]:
+        watched = {"watch.series": self._watch.series, "watch.channels": self._watch.channels}
+        return {"engine.series": self._series, **watched, **self._intake.tables()}
+
     def _tables(self) -> dict[str, Table]:
-        tables = {"series": self._series, "watch.series": self._watch.series, "watch.channels": self._watch.channels}
-        for owner, part in {"intake": self._intake, **self._scorers}.items():
-            tables |= {f"{owner.rpartition(':')[2]}.{name}": table for name, table in part.tables().items()}  # type: ignore[attr-defined]
+        tables = self._own_tables()
+        for kind, scorer in self._scorers.items():
+            tables |= {f"{kind}.{name}": table for name, table in scorer.tables().items()}
         return tables
 
     def snapshot(self, *, copy: bool = True) -> dict[str, np.ndarray]:
         """Without a `copy` the arrays are the state itself, good until the engine's next call."""
         document = {
             "catalog": self._catalog.state(),
-            "intake": self._intake.state(),
+            "sources": self._intake.sources,
+            "joins": self._joins,
+            "swept_ms": self._swept_ms,
             "clock": self._silence.clock,
             "no_data_alerts": list(self._silence.open.items()),
             "anomaly_alerts": list(self._anomalies.open.items()),
             "models": self.models,
-            "detectors": [detector for detector in DETECTORS if entry(detector).scorer in self._scorers],
+            "detectors": [detector for detector in DETECTORS if entry(detector).state in self._scorers],
         }
         arrays = snapshot.pack(document, self._tables())
         return {name: array.copy() for name, array in arrays.items()} if copy else arrays
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        """Take up a snapshot, in a new engine. Its series fall under this engine's rules."""
-        document: dict[str, Any] = snapshot.document_of(arrays)
-        self._catalog.restore(document["catalog"])
-        self._intake.restore(document["intake"])
+        """Take up a snapshot, in a new engine. Its series fall under this engine's rules.
+
+        Those that the rules have removed are forgotten, and the next output ends their alerts.
+        """
+        stored = snapshot.unpack(arrays)
+        document = stored.document
+        unserved = self._catalog.restore(document["catalog"])
+        self._intake.sources, self._joins, self._swept_ms = document["sources"], document["joins"], document["swept_ms"]
         self._silence.clock = msgspec.convert(document["clock"], Clock, str_keys=True)
+        self._intake.order.wall_ms = self._silence.clock.wall_ms
         self._silence.open = dict(msgspec.convert(document["no_data_alerts"], list[tuple[int, tuple[Alert, int]]]))
         self._anomalies.open = dict(msgspec.convert(document["anomaly_alerts"], list[tuple[int, Alert]]))
         for group, name in document["models"].items():
             self._switch(group, name)
         for detector in document["detectors"]:
-            self._scorer(detector)
-        snapshot.fill(self._tables(), arrays, document)
+            prefix = f"{entry(detector).state}."
+            self._scorer(detector).make_room({name.removeprefix(prefix): rows for name, rows in stored.tables.items()})
+        snapshot.fill(self._tables(), stored)
+        # The alerts of series that another engine takes over are that engine's to end.
+        for row in unserved.tolist():
+            if self._catalog.is_anothers(row):
+                self._anomalies.open.pop(row, None)
+                self._silence.open.pop(row, None)
+        self._remove(Doomed(unserved), flush=False)
 
 
 def batches(frame: Frame) -> Iterator[Frame]:

@@ -5,7 +5,7 @@ from numba import njit
 
 from detectors.base import Frame
 from detectors.table import Table
-from stream.engine.catalog import Catalog
+from stream.engine.catalog import COUNT, SUM, Catalog
 
 COUNTER = np.dtype([("total", "f8"), ("time_ms", "i8"), ("known", "?")], align=True)
 GATE = np.dtype([("closed", "?")])
@@ -38,10 +38,13 @@ def _build(
         value = cell.value
         if cell.counter and not np.isnan(value):
             counter, total = counters[cell.channel], value
-            # Across a reset the rate is unknown. Counting from zero would understate it, and look like a dip.
-            rising = counter.known and total >= counter.total
-            value = (total - counter.total) / (cell.time_ms - counter.time_ms) * 1000 if rising else np.nan
-            counter.total, counter.time_ms, counter.known = total, cell.time_ms, True
+            span_ms, value = cell.time_ms - counter.time_ms, np.nan
+            # An echo leaves its growth to the next sample. No span is long enough where a clock has just run ahead.
+            if not (counter.known and 0 < span_ms < cell.least_span_ms < np.inf):
+                # Across a reset the rate is unknown. Counting from zero would understate it, and look like a dip.
+                if counter.known and total >= counter.total and span_ms > 0 and span_ms >= cell.least_span_ms:
+                    value = (total - counter.total) / span_ms * 1000
+                counter.total, counter.time_ms, counter.known = total, cell.time_ms, True
         out.channel[position], out.value[position] = cell.channel, value if np.isfinite(value) else np.nan
         series, gate = catalog[cell.series], gates[cell.series]
         if cell.channel == series.gate and not np.isnan(value):
@@ -54,7 +57,7 @@ def _build(
 class Framing:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self.counters, self.gates = Table(COUNTER), Table(GATE)
+        self.counters, self.gates = Table(COUNTER, "channel"), Table(GATE, "series")
 
     def frame(self, cells: np.ndarray) -> Frame:
         catalog, count = self._catalog, len(cells)
@@ -84,12 +87,12 @@ class Framing:
 
     def _divide_sums(self, frame: Frame, counter_cells: np.ndarray) -> None:
         """A cumulative histogram comes as its running count, `rate`, and running sum, `mean`."""
-        names = self._catalog.channel_names.rows[frame.channel[counter_cells]]
-        sums, counts = counter_cells[names == "mean"], counter_cells[names == "rate"]
+        channels = self._catalog.channels.rows[frame.channel[counter_cells]]
+        sums, counts = (np.flatnonzero(channels["moment"] == moment) for moment in (SUM, COUNT))
         if len(sums) and len(counts):
-            sample_of_cell = frame.sample_of_cell
-            _, of_sums, of_counts = np.intersect1d(sample_of_cell[sums], sample_of_cell[counts], return_indices=True)
-            rate = frame.value[counts[of_counts]]
+            pairs = channels["histogram_hash"] + frame.sample_of_cell[counter_cells]
+            _, of_sums, of_counts = np.intersect1d(pairs[sums], pairs[counts], return_indices=True)
+            sums, counts = counter_cells[sums[of_sums]], counter_cells[counts[of_counts]]
             with np.errstate(all="ignore"):
-                mean = frame.value[sums[of_sums]] / rate
-            frame.value[sums[of_sums]] = np.where(np.isfinite(mean), mean, np.nan)
+                mean = frame.value[sums] / frame.value[counts]
+            frame.value[sums] = np.where(np.isfinite(mean), mean, np.nan)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import chain, groupby
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from detectors.base import Frame
 from detectors.table import Table
 from stream.engine import order
-from stream.engine.catalog import TOO_MANY_SERIES, Catalog
+from stream.engine.catalog import NO_CHANNELS_LEFT, NOT_SERVED, TOO_MANY_CHANNELS, TOO_MANY_SERIES, Catalog
 from stream.engine.framing import Framing
 from stream.events import Rejection
 from stream.records import Block
@@ -18,6 +17,9 @@ from stream.samples import MAX_CHANNELS, describe, parse_key
 from stream.texts import Texts
 
 _REASONS = {
+    TOO_MANY_SERIES: ("limit", "is of a new series, and `max_series` has been reached"),
+    TOO_MANY_CHANNELS: ("limit", f"has a new channel, and a series may have {MAX_CHANNELS}"),
+    NO_CHANNELS_LEFT: ("limit", "has a new channel, and `max_channels` has been reached"),
     order.LATE: ("late", "came after a later sample of its series had been scored"),
     order.CONFLICT: ("conflict", "has another value than the first one sent for that time"),
     order.FUTURE: ("future", "is dated more than a year ahead"),
@@ -33,12 +35,12 @@ def _joined(parts: list[np.ndarray]) -> np.ndarray:
 
 class Intake:
     def __init__(self, catalog: Catalog) -> None:
-        self.catalog, self.order, self._framing = catalog, order.Order(), Framing(catalog)
-        self.wall_ms = 0
+        self.catalog, self.order, self._framing = catalog, order.Order(catalog.series), Framing(catalog)
         self._sources: dict[tuple[str, int], int] = {}
         self._released: list[np.ndarray] = []
 
-    def admit(self, blocks: Sequence[Block]) -> list[Rejection]:
+    def admit(self, blocks: Sequence[Block], strict: bool = False) -> list[Rejection]:
+        """If `strict`, the catalog may raise `Full`, and nothing has then been taken in."""
         blocks = [block for block in blocks if len(block.samples)]
         if not blocks:
             return []
@@ -64,20 +66,20 @@ class Intake:
         parts = [part for block in blocks for part in block.parts]
         sources = [self._sources.setdefault((part.topic, part.partition), len(self._sources)) for part in parts]
         counts = [part.cells for part in parts]
-        cells["source"], cells["routed_ms"] = np.repeat(sources, counts), self.wall_ms
+        cells["source"] = np.repeat(sources, counts)
         cells["sent_ms"] = np.repeat([part.sent_ms for part in parts], counts)
-        cells["series"], cells["channel"] = self.catalog.rows(keys, channels, series, channel)
+        cells["series"], cells["channel"] = self.catalog.rows(keys, channels, series, channel, strict)
 
         rejections = []
-        refused = np.flatnonzero(cells["channel"] < 0)
-        if len(refused):
+        if (has_no_row := cells["channel"] < 0).any():
+            refused = np.flatnonzero(has_no_row & (cells["channel"] != NOT_SERVED))
             named = [(keys[series[cell]], channels[channel[cell]]) for cell in refused]
             rejections = self._rejections(cells[refused], named)
-            cells = np.delete(cells, refused)
+            cells = cells[~has_no_row]
         return rejections + (self._sort_out(self.order.admit(cells)) if len(cells) else [])
 
     def release(self, arrived_ms: int = order.NEVER, wait_ms: int = 0) -> list[Rejection]:
-        return self._sort_out(self.order.release(arrived_ms, wait_ms, self.wall_ms))
+        return self._sort_out(self.order.release(arrived_ms, wait_ms))
 
     def frame(self) -> Frame | None:
         """All that has been let through since the last call."""
@@ -113,10 +115,9 @@ class Intake:
         fates = np.where(cells["fate"] != 0, cells["fate"], cells["channel"]).tolist()
         places = cells[["time_ms", "source", "origin"]].tolist()
         rows = zip(named, fates, places, cells["value"].tolist(), strict=True)
-        reasons = {TOO_MANY_SERIES: ("limit", "is of a new series, and `max_series` has been reached"), **_REASONS}
         sources, rejections = list(self._sources), []
         for (key, fate, (time_ms, source, origin)), sample in groupby(rows, lambda row: (row[0][0], *row[1:3])):
-            cause, why = reasons.get(fate, ("limit", f"has a new channel, and a series may have {MAX_CHANNELS}"))
+            cause, why = _REASONS[fate]
             series, (topic, partition) = parse_key(key), sources[source]
             values = {channel: value for (_, channel), _, _, value in sample}
             original = {"name": series.name, "labels": series.labels, "timestamp": time_ms, "values": values}
@@ -125,18 +126,15 @@ class Intake:
             rejections.append(Rejection(cause, reason, topic or None, partition if topic else None, origin, encoded))
         return rejections
 
-    def forget(self, series: np.ndarray, channels: np.ndarray) -> None:
-        self.order.series.clear(series)
-        self._framing.gates.clear(series)
-        self.order.channels.clear(channels)
-        self._framing.counters.clear(channels)
-
     def tables(self) -> dict[str, Table]:
-        return {**self.order.tables(), "gates": self._framing.gates, "counters": self._framing.counters}
+        of_order = {f"order.{name}": table for name, table in self.order.tables().items()}
+        return {**of_order, "framing.gates": self._framing.gates, "framing.counters": self._framing.counters}
 
-    def state(self) -> dict[str, Any]:
-        return {"wall_ms": self.wall_ms, "sources": list(self._sources)}
+    @property
+    def sources(self) -> list[tuple[str, int]]:
+        """The input partitions that held cells refer to."""
+        return list(self._sources)
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self.wall_ms = state["wall_ms"]
-        self._sources = {(topic, partition): index for index, (topic, partition) in enumerate(state["sources"])}
+    @sources.setter
+    def sources(self, sources: list[tuple[str, int]]) -> None:
+        self._sources = {(topic, partition): index for index, (topic, partition) in enumerate(sources)}

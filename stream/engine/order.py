@@ -10,11 +10,12 @@ import numpy as np
 
 from detectors.compiled import lean
 from detectors.table import Table
+from stream.engine import cadence, rewind
 
 # Cells held per partition. Beyond it, samples go through in the order they come.
 MAX_HELD = 1_000_000
-# However far the slowest input partition is behind, nothing waits longer.
-MAX_WAIT_MS = 600_000
+# The most that a sample waits for a channel that has been seen to come later than the others.
+MAX_CHANNEL_WAIT_MS = 120_000
 MAX_AHEAD_MS = 366 * 86_400_000
 # Released values per channel that a repeat can be compared with.
 REMEMBERED = 16
@@ -29,12 +30,12 @@ CELL = np.dtype(
         ("value", "f8"),
         ("origin", "i8"),
         ("sent_ms", "i8"),
-        ("routed_ms", "i8"),
         ("series", "i4"),
         ("channel", "i4"),
         ("source", "i4"),  # which input partition
         ("before", "i4"),  # neighbours in its series' list. Row 0 is never used, so 0 is none
         ("after", "i4"),
+        ("least_span_ms", "f4"),  # once let through: over less time than this, a counter gives no rate
         ("counter", "?"),
         ("fate", "i1"),
     ],
@@ -45,20 +46,23 @@ SERIES = np.dtype(
         ("count", "i8"),  # of samples let through
         ("last_ms", "i8"),
         ("last_sent_ms", "i8"),
-        ("interval_ms", "f8"),
-        ("shortest_ms", "f8"),  # about the shortest recent step, which shows a quicker pace before `interval_ms` does
-        ("regularity", "f8"),  # the share of recent samples that came one interval after the last
-        ("streak", "i4"),  # of such samples; negative for others
-        ("width", "i4"),  # cells to wait for
+        ("width", "i4"),  # cells of the last sample
+        ("channel_count", "i4"),
+        ("channel_wait_ms", "i4"),
         ("head", "i4"),
         ("cursor", "i4"),  # the latest insertion, near which the next one probably belongs
         ("first_heard_ms", "i8"),
         ("heard_ms", "i8"),
         ("pause_ms", "f8"),  # about the longest recent wait between two sendings
+        ("doubted", "?"),  # the rules of the join that makes it have changed since it was last heard
+        *cadence.FIELDS,
+        *rewind.FIELDS,
     ],
     align=True,
 )
-CHANNEL = np.dtype([("count", "i8"), ("time_ms", "i8", REMEMBERED), ("value", "f8", REMEMBERED)], align=True)
+CHANNEL = np.dtype(
+    [("count", "i8"), ("heard_ms", "i8"), ("time_ms", "i8", REMEMBERED), ("value", "f8", REMEMBERED)], align=True
+)
 POOL = np.dtype([("held", "i8"), ("top", "i8"), ("free", "i8")])
 
 
@@ -67,6 +71,8 @@ class _Work(NamedTuple):
     channels: np.ndarray
     cells: np.ndarray
     pool: np.ndarray
+    catalog: np.ndarray
+    wall_ms: int
     out: np.ndarray  # cells let through or turned away, in that order
     out_count: np.ndarray
 
@@ -88,9 +94,16 @@ def _pop_sample(work: Any, state: Any, fate: int) -> None:
     """Take the first held sample off its list."""
     cells, pool = work.cells, work.pool[0]
     time_ms, sent_ms, width = cells[state.head].time_ms, cells[state.head].sent_ms, 0
+    least_span_ms = 0.0
+    if not fate:
+        rewind.note_leap(state, cells[state.head])
+        cadence.learn(state, time_ms)
+        ahead = rewind.runs_ahead(state, cells[state.head], work.wall_ms)
+        least_span_ms = np.inf if ahead else cadence.least_rate_span_ms(state)
     while state.head and cells[state.head].time_ms == time_ms:
         row = state.head
         cell = cells[row]
+        cell.least_span_ms = least_span_ms
         _emit(work, cell, fate)
         if not fate:
             channel = work.channels[cell.channel]
@@ -101,36 +114,29 @@ def _pop_sample(work: Any, state: Any, fate: int) -> None:
             state.cursor = cell.after
         cell.after, pool.free, pool.held = pool.free, row, pool.held - 1
     cells[state.head].before = 0
-    if fate:
-        return
-    if state.count:
-        elapsed_ms = time_ms - state.last_ms
-        on_beat = 0.6 * state.interval_ms < elapsed_ms < 1.4 * state.interval_ms
-        state.streak = min(max(state.streak, 0) + 1, 1000) if on_beat else max(min(state.streak, 0) - 1, -1000)
-        state.regularity += (on_beat - state.regularity) * max(1 / state.count, 0.02)
-        if state.count == 1:
-            state.interval_ms, state.shortest_ms, state.regularity = elapsed_ms, elapsed_ms, 1.0
-        elif on_beat:
-            state.interval_ms += 0.05 * (elapsed_ms - state.interval_ms)
-        elif state.streak < -1:
-            state.interval_ms += 0.4 * (min(elapsed_ms, 4 * state.interval_ms) - state.interval_ms)
-        state.shortest_ms = min(elapsed_ms, state.shortest_ms + 0.1 * (state.interval_ms - state.shortest_ms))
-    state.count, state.last_ms, state.last_sent_ms, state.width = state.count + 1, time_ms, sent_ms, width
+    if not fate:
+        state.count, state.last_ms, state.last_sent_ms, state.width = state.count + 1, time_ms, sent_ms, width
+
+
+@lean
+def _first_has(work: Any, state: Any, width: int) -> bool:
+    """Whether the first held sample has this many cells."""
+    cells, row = work.cells, state.head
+    for _ in range(width - 1):
+        row = cells[row].after
+        if not row or cells[row].time_ms != cells[state.head].time_ms:
+            return False
+    return True
 
 
 @lean
 def _release_due(work: Any, state: Any) -> None:
-    cells = work.cells
-    while state.head and state.count > 3 and state.regularity > 0.8:
-        time_ms = cells[state.head].time_ms
-        most_ms = min(1.4 * state.interval_ms, 1.8 * state.shortest_ms)
-        if not 0.6 * state.interval_ms < time_ms - state.last_ms < most_ms:
+    while state.head and cadence.is_due(state, work.cells[state.head].time_ms):
+        # Nothing says which metrics a join is still to be given.
+        if work.catalog[work.cells[state.head].series].joined:
             return
-        row = state.head
-        for _ in range(state.width - 1):
-            row = cells[row].after
-            if not row or cells[row].time_ms != time_ms:
-                return
+        if not _first_has(work, state, state.channel_count if state.channel_wait_ms else state.width):
+            return
         _pop_sample(work, state, 0)
 
 
@@ -162,37 +168,54 @@ def _hold(work: Any, state: Any, cell: Any) -> None:
 
 
 @lean
-def _turn_away(work: Any, state: Any, cell: Any) -> None:
-    """A cell at or before the last sample let through: a repeat, a conflict, or late."""
+def _turn_away(work: Any, state: Any, cell: Any) -> bool:
+    """A cell at or before the last sample let through: a repeat, a conflict, or late. False if it rewinds instead."""
     channel = work.channels[cell.channel]
     for slot in range(min(channel.count, REMEMBERED)):
         if channel.time_ms[slot] == cell.time_ms:
             if not _same(channel.value[slot], cell.value):
                 _emit(work, cell, CONFLICT)
-            return
-    if cell.time_ms == state.last_ms:
-        # This channel travels in a message of its own, so the next sample waits for it.
-        state.width += 1
+            return True
+    if rewind.takes_over(state, cell):
+        while state.head:
+            _pop_sample(work, state, STRAY)
+        state.last_ms, state.beat_ms, state.last_sent_ms = state.rival_ms, state.rival_ms, state.rival_sent_ms
+        state.leap_count, state.leap_from_ms, state.leap_to_ms = 0, 0, 0
+        state.beats *= state.beats > rewind.LEAP_SAMPLES  # or else the wrong clock has set its pace
+        return False
+    if not channel.count or cell.time_ms > channel.time_ms[(channel.count - 1) % REMEMBERED]:
+        # This channel travels in messages of its own, so later samples wait for it.
+        later_ms = max(cell.sent_ms - cell.time_ms - (state.last_sent_ms - state.last_ms), 0)
+        if later_ms < MAX_CHANNEL_WAIT_MS and state.channel_count > 1:
+            state.channel_wait_ms = max(state.channel_wait_ms, min(1.25 * later_ms + 1000, MAX_CHANNEL_WAIT_MS))
     _emit(work, cell, LATE)
+    return True
+
+
+@lean
+def _hear(state: Any, sent_ms: int) -> None:
+    state.rival_sendings, state.doubted = 0, False
+    if sent_ms > state.heard_ms:
+        state.first_heard_ms = state.first_heard_ms or sent_ms
+        if state.heard_ms:
+            # One outage must not make every later silence seem usual.
+            pause_ms = min(sent_ms - state.heard_ms, max(2 * state.pause_ms, 60_000))
+            state.pause_ms = max(0.95 * state.pause_ms, pause_ms)
+        state.heard_ms = sent_ms
 
 
 @lean
 def _admit(work: Any, arrivals: np.ndarray) -> None:
     for index in range(len(arrivals)):
         cell = arrivals[index]
-        state = work.series[cell.series]
-        if cell.sent_ms > state.heard_ms:
-            state.first_heard_ms = state.first_heard_ms or cell.sent_ms
-            if state.heard_ms:
-                # One outage must not make every later silence seem usual.
-                pause_ms = min(cell.sent_ms - state.heard_ms, max(2 * state.pause_ms, 60_000))
-                state.pause_ms = max(0.95 * state.pause_ms, pause_ms)
-            state.heard_ms = cell.sent_ms
-        if cell.time_ms > max(cell.sent_ms, cell.routed_ms) + MAX_AHEAD_MS:
+        state, channel = work.series[cell.series], work.channels[cell.channel]
+        state.channel_count += channel.heard_ms == 0
+        channel.heard_ms = max(channel.heard_ms, cell.sent_ms, 1)
+        # A series whose samples are all turned away is not heard, and so raises no_data.
+        if cell.time_ms > max(cell.sent_ms, work.wall_ms) + MAX_AHEAD_MS:
             _emit(work, cell, FUTURE)
-        elif state.count and cell.time_ms <= state.last_ms:
-            _turn_away(work, state, cell)
-        else:
+        elif not state.count or cell.time_ms > state.last_ms or not _turn_away(work, state, cell):
+            _hear(state, cell.sent_ms)
             _hold(work, state, cell)
         if index + 1 < len(arrivals):
             following = arrivals[index + 1]
@@ -206,42 +229,65 @@ def _admit(work: Any, arrivals: np.ndarray) -> None:
 
 
 @lean
-def _is_lone_leap(work: Any, state: Any) -> bool:
-    """Whether the first held sample is dated well beyond where its series can be, with no other to bear it out."""
+def _leap_wait_ms(work: Any, state: Any) -> float:
+    """How long the first held sample waits for others to gainsay it, if it is dated far beyond its series; else 0."""
     head = work.cells[state.head]
-    leap_ms = head.time_ms - state.last_ms - max(head.sent_ms - state.last_sent_ms, 0)
-    if state.count <= 3 or state.regularity <= 0.8 or leap_ms < max(20 * state.interval_ms, 60_000):
-        return False
+    leap_ms = rewind.leap_ms(state, head)
+    if not state.count or leap_ms < max(20 * state.interval_ms, rewind.LEAP_MS):
+        return 0.0
+    usual_ms = max(state.interval_ms, state.pause_ms, 10_000)
+    if rewind.runs_ahead(state, head, work.wall_ms):
+        return 5 * usual_ms
     row = head.after
     while row and work.cells[row].time_ms == head.time_ms:
         row = work.cells[row].after
-    return not row or work.cells[row].time_ms - head.time_ms > leap_ms
+    is_alone = not row or work.cells[row].time_ms - head.time_ms > leap_ms
+    return 3 * usual_ms if is_alone and cadence.is_regular(state) else 0.0
 
 
 @lean
-def _release_waited(work: Any, arrived_ms: int, wait_ms: int, wall_ms: int) -> None:
+def _release_waited(work: Any, arrived_ms: int, wait_ms: int) -> None:
     for row in range(len(work.series)):
         state = work.series[row]
         while state.head:
             head = work.cells[state.head]
             waited_ms = arrived_ms - head.sent_ms
-            if waited_ms < wait_ms and not (head.routed_ms and wall_ms - head.routed_ms > MAX_WAIT_MS):
+            if waited_ms < wait_ms:
                 break
-            fate = 0
-            if arrived_ms < NEVER and _is_lone_leap(work, state):
+            if waited_ms < state.channel_wait_ms and not _first_has(work, state, state.channel_count):
+                break
+            fate, leap_wait_ms = 0, _leap_wait_ms(work, state)
+            if arrived_ms < NEVER and leap_wait_ms:
                 # Letting it through would make the samples that follow late, so see first whether any do.
                 if state.last_sent_ms > head.sent_ms + wait_ms:
                     fate = STRAY
-                elif waited_ms < max(3 * state.interval_ms, 3 * state.pause_ms, 30_000):
+                elif waited_ms < leap_wait_ms:
                     break
             _pop_sample(work, state, fate)
             _release_due(work, state)
 
 
+@lean
+def _drop(work: Any, series: np.ndarray) -> None:
+    for row in series:
+        while work.series[row].head:
+            _pop_sample(work, work.series[row], FAILED)
+
+
+@lean
+def _list_held(work: Any) -> None:
+    for state in work.series:
+        row = state.head
+        while row:
+            _emit(work, work.cells[row], 0)
+            row = work.cells[row].after
+
+
 class Order:
-    def __init__(self) -> None:
-        self.series, self.channels = Table(SERIES), Table(CHANNEL)
-        self._cells, self._pool = Table(CELL), Table(POOL)
+    def __init__(self, catalog_series: Table) -> None:
+        self.series, self.channels = Table(SERIES, "series"), Table(CHANNEL, "channel")
+        self.wall_ms = 0
+        self._catalog_series, self._cells, self._pool = catalog_series, Table(CELL), Table(POOL)
         self._pool.reserve(1)
 
     def tables(self) -> dict[str, Table]:
@@ -251,6 +297,9 @@ class Order:
     def held_count(self) -> int:
         return int(self._pool.rows["held"][0])
 
+    def held_channels(self) -> np.ndarray:
+        return self._run(_list_held, 0)["channel"]
+
     def admit(self, arrivals: np.ndarray) -> np.ndarray:
         """Take in cells. Return those that go through, with fate 0, and those that are turned away."""
         self.series.reserve(arrivals["series"].max() + 1)
@@ -258,15 +307,25 @@ class Order:
         self._cells.reserve(self.held_count + len(arrivals) + 1)
         return self._run(_admit, len(arrivals), arrivals)
 
-    def release(self, arrived_ms: int = NEVER, wait_ms: int = 0, wall_ms: int = 0) -> np.ndarray:
+    def release(self, arrived_ms: int = NEVER, wait_ms: int = 0) -> np.ndarray:
         """Let through what has waited long enough, now that all input sent before `arrived_ms` is in."""
         if not self.held_count:
             return np.empty(0, CELL)
-        return self._run(_release_waited, 0, arrived_ms, wait_ms, wall_ms)
+        return self._run(_release_waited, 0, arrived_ms, wait_ms)
+
+    def drop(self, series: np.ndarray) -> None:
+        """Give up what is held of these series."""
+        if self.series.rows["head"][series].any():
+            self._run(_drop, 0, series)
+
+    def renumber_channels(self, kept: np.ndarray) -> None:
+        """Each of these rows is now at its index."""
+        self._cells.rows["channel"] = np.searchsorted(kept, self._cells.rows["channel"])
 
     def _run(self, loop: Any, arriving: int, *arguments: Any) -> np.ndarray:
         out, count = np.empty(self.held_count + arriving, CELL), np.zeros(1, np.int64)
-        loop(_Work(self.series.rows, self.channels.rows, self._cells.rows, self._pool.rows, out, count), *arguments)
+        tables = self.series, self.channels, self._cells, self._pool, self._catalog_series
+        loop(_Work(*(table.rows for table in tables), self.wall_ms, out, count), *arguments)  # type: ignore[arg-type,call-arg]
         if not self.held_count:
             # A burst leaves no large table behind, in memory or in checkpoints.
             self._pool.rows[0], self._cells.rows = (0, 0, 0), np.zeros(0, CELL)

@@ -1,4 +1,4 @@
-"""The stream's clock, and what it tells about series that have fallen silent.
+"""Series that have fallen silent.
 
 Silence is measured in the time at which input was sent, up to the point that every input partition has been routed to.
 So lag and restarts silence nothing. It is counted only while other input flows, so a total outage is one alert.
@@ -11,8 +11,8 @@ import numpy as np
 
 from stream.engine import alerts
 from stream.engine.catalog import Catalog
+from stream.engine.clock import Clock
 from stream.events import Alert
-from stream.records import Tick
 from stream.rules import Policy, milliseconds
 from stream.samples import describe, parse_key
 
@@ -22,14 +22,6 @@ MISSED_INTERVALS = 5
 MIN_SILENCE_MS = 60_000
 REGULAR_SAMPLES, REGULAR_SHARE = 10, 0.9
 HOUR_MS = 3_600_000
-
-
-class Clock(msgspec.Struct):
-    through_ms: dict[str, dict[int, int]] = {}  # by input topic and partition
-    arrived_ms: int = 0  # everything sent before this is in
-    first_input_ms: int = 0
-    last_input_ms: int = 0
-    pause_ms: float = 0  # about the longest recent wait for any input
 
 
 def _limit_ms(policy: Policy, usual_ms: Any) -> Any:
@@ -59,37 +51,13 @@ class Silence:
         # By series row, with -1 for the input as a whole: the alert, and when the series was last heard before it.
         self.open: dict[int, tuple[Alert, int]] = {}
 
-    @property
-    def flow_ms(self) -> int:
-        """The clock, stopped at the latest input."""
-        return min(self.clock.arrived_ms, self.clock.last_input_ms)
-
-    def advance(self, tick: Tick, series: np.ndarray) -> None:
-        """`series` are the rows of `order.SERIES`."""
-        clock = self.clock
-        for progress in tick.progress:
-            marks = clock.through_ms.setdefault(progress.topic, {})
-            marks[progress.partition] = max(progress.through_ms, marks.get(progress.partition, 0))
-        every_mark = (
-            clock.through_ms.get(topic, {}).get(partition, 0)
-            for topic, count in tick.inputs.items()
-            for partition in range(count)
-        )
-        clock.arrived_ms = max(clock.arrived_ms, min(every_mark, default=0))
-
-        last_input_ms = max((progress.last_input_ms for progress in tick.progress), default=0)
-        if last_input_ms <= clock.last_input_ms:
-            return
-        pause_ms = last_input_ms - (clock.last_input_ms or last_input_ms)
-        unusual = pause_ms > max(1.5 * clock.pause_ms, 5000)
-        clock.pause_ms = max(0.95 * clock.pause_ms, min(pause_ms, max(4 * clock.pause_ms, MIN_SILENCE_MS)))
-        clock.first_input_ms, clock.last_input_ms = clock.first_input_ms or last_input_ms, last_input_ms
-        if unusual:
-            # Nothing came at all, so it does not count against any one series.
-            excused = np.flatnonzero((pause_ms > self._limits_ms(series) / 2) & (series["heard_ms"] > 0))
-            excused = excused[~np.isin(excused, list(self.open))]
-            heard_ms = series["heard_ms"][excused]
-            series["heard_ms"][excused] = np.maximum(heard_ms, np.minimum(heard_ms + pause_ms, last_input_ms))
+    def excuse(self, pause_ms: int, series: np.ndarray, channels: np.ndarray) -> None:
+        """No input came at all for this long, which counts against no one row of the order's tables."""
+        excused = np.flatnonzero(pause_ms > self._limits_ms(series) / 2)
+        for table, rows in ((series, np.setdiff1d(excused, list(self.open))), (channels, slice(None))):
+            heard_ms = table["heard_ms"][rows]
+            moved_ms = np.maximum(heard_ms, np.minimum(heard_ms + pause_ms, self.clock.last_input_ms))
+            table["heard_ms"][rows] = np.where(heard_ms > 0, moved_ms, 0)
 
     def _limits_ms(self, series: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
         usual_ms = np.maximum(series["interval_ms"][rows], 0.6 * series["pause_ms"][rows])
@@ -109,14 +77,21 @@ class Silence:
             found.append(alerts.resolve(self.open.pop(row)[0], int(series["heard_ms"][row]), "returned"))
 
         shortest_ms = min((_limit_ms(policy, 0) for policy in self._catalog.policies), default=0)
-        rows = np.flatnonzero(self.flow_ms - series["heard_ms"] > shortest_ms)
-        rows = rows[(series["count"][rows] >= REGULAR_SAMPLES) & (series["regularity"][rows] > REGULAR_SHARE)]
+        rows = np.flatnonzero(self.clock.flow_ms - series["heard_ms"] > shortest_ms)
+        rows = rows[(series["beats"][rows] >= REGULAR_SAMPLES) & (series["regularity"][rows] > REGULAR_SHARE)]
         if len(rows):
-            rows = rows[~np.isin(rows, open_rows) & is_live(series[rows])]
-            for row in rows[self.flow_ms - series["heard_ms"][rows] > self._limits_ms(series, rows)].tolist():
+            rows = rows[~np.isin(rows, open_rows) & ~series["doubted"][rows] & is_live(series[rows])]
+            for row in rows[self.clock.flow_ms - series["heard_ms"][rows] > self._limits_ms(series, rows)].tolist():
                 name, labels = msgspec.structs.astuple(parse_key(self._catalog.names.series[row]))
                 found += self._fire(row, name, labels, int(series["heard_ms"][row]), describe(name, labels))
         return found + (self._check_input(series) if self._lead else [])
+
+    def abandoned(self, series: np.ndarray) -> np.ndarray:
+        """The rows of series that a join no longer makes."""
+        rows = np.flatnonzero(series["doubted"])
+        usual_ms = np.maximum(series["pause_ms"][rows], series["interval_ms"][rows])
+        limits_ms = _limit_ms(self._catalog.rules.defaults, usual_ms)
+        return rows[(self.clock.flow_ms - series["heard_ms"][rows] > limits_ms) & (series["head"][rows] == 0)]
 
     def _check_input(self, series: np.ndarray) -> list[Alert]:
         clock, policy = self.clock, self._catalog.rules.policy(INPUT, {})

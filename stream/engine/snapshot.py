@@ -7,8 +7,10 @@ import numpy as np
 
 from detectors.errors import TocsinError
 from detectors.table import Table
+from stream.engine.migrations import MIGRATIONS, Stored
 
-FORMAT_VERSION = 1
+# Any change to the document, or to the name or fields of a table, takes a new version and a migration.
+FORMAT_VERSION = 2
 DOCUMENT = "document"
 
 
@@ -24,25 +26,36 @@ def pack(document: dict[str, Any], tables: dict[str, Table]) -> dict[str, np.nda
     return {DOCUMENT: np.frombuffer(encoded, np.uint8), **arrays}
 
 
-def document_of(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+def unpack(arrays: dict[str, np.ndarray]) -> Stored:
+    """In the current format, whichever it was packed in. The arrays are left as they are."""
     document = msgspec.json.decode(arrays[DOCUMENT].tobytes())
-    if document["format_version"] > FORMAT_VERSION:
-        raise TocsinError(
-            f"the checkpoint has format {document['format_version']}; this tocsin reads up to {FORMAT_VERSION}"
-        )
-    return document
-
-
-def fill(tables: dict[str, Table], arrays: dict[str, np.ndarray], document: dict[str, Any]) -> None:
-    """Fields are matched by name, so a release that adds one still reads the checkpoints of the one before."""
-    for name, table in tables.items():
-        if name not in arrays:
-            continue
-        layout, current = document["layouts"][name], table.rows.dtype
+    if (version := document.pop("format_version")) > FORMAT_VERSION:
+        raise TocsinError(f"the checkpoint has format {version}; this tocsin reads up to {FORMAT_VERSION}")
+    stored = Stored(document, {})
+    for name, layout in document.pop("layouts").items():
         names, kinds, shapes, offsets = zip(*layout, strict=True)
         formats = [(kind, tuple(shape)) for kind, shape in zip(kinds, shapes, strict=True)]
-        stored = np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": arrays[name].shape[1]})
+        if name in arrays:
+            dtype = {"names": names, "formats": formats, "offsets": offsets, "itemsize": arrays[name].shape[1]}
+            stored.tables[name] = arrays[name].reshape(-1).view(np.dtype(dtype))  # type: ignore[call-overload]
+    for older in range(version, FORMAT_VERSION):
+        MIGRATIONS[older](stored)
+    return stored
+
+
+def fill(tables: dict[str, Table], stored: Stored) -> None:
+    """Nothing is skipped or guessed: state that is silently lost would show only as wrong alerts."""
+    if odd := tables.keys() ^ stored.tables.keys():
+        raise TocsinError(f"the checkpoint does not fit this tocsin: only one of them has the table {min(odd)}")
+    for name, table in tables.items():
+        rows, dtype = stored.tables[name], table.rows.dtype
+        if odd_fields := _fields(rows.dtype) ^ _fields(dtype):
+            raise TocsinError(f"the checkpoint does not fit this tocsin: they differ in {name}.{min(odd_fields)[0]}")
         # The current layout also carries the alignment flag that compiled loops were built for.
-        table.rows = arrays[name].flatten().view(current if stored == current else stored)
-        if names != current.names:
-            table.convert(current)
+        table.rows = rows.view(np.uint8).copy().view(dtype) if rows.dtype == dtype else rows
+        if rows.dtype != dtype:
+            table.convert(dtype)
+
+
+def _fields(dtype: np.dtype) -> set[tuple[str, str, tuple[int, ...]]]:
+    return {(name, dtype[name].base.str, dtype[name].shape) for name in dtype.names or ()}

@@ -145,7 +145,7 @@ def is_news(state: Any, time_ms: int, evidence: float) -> bool:
 
 @njit(cache=True)
 def _end_stretch(state: Any, time_ms: int) -> None:
-    lasted_ms = (time_ms - state.stretch_start_ms) * STRETCH / (STRETCH - 1)
+    lasted_ms = max(time_ms - state.stretch_start_ms, 1) * STRETCH / (STRETCH - 1)
     pace_ms = state.stretch_ms or lasted_ms
     state.stretch_ms = pace_ms + 0.2 * (min(lasted_ms, 3 * pace_ms) - pace_ms)
     state.peaks[:] *= np.float32(1 - min(state.stretch_ms / FADE_MS, 1 / FADE_STRETCHES))

@@ -123,6 +123,8 @@ def _hold(state: Any, score: float) -> float:
 @njit(cache=True, inline="always")
 def _advance(state: Any, time_ms: int, score: float, policy: Any) -> int:
     """One sample through the state machine. Return the change that it makes, if any."""
+    # The series may have been rewound.
+    state.started_ms, state.last_wrong_ms = min(state.started_ms, time_ms), min(state.last_wrong_ms, time_ms)
     if state.phase == IDLE:
         if score < 1:
             return 0
@@ -207,7 +209,7 @@ def _watch(
 class Watch:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self.series, self.channels = Table(SERIES), Table(CHANNEL)
+        self.series, self.channels = Table(SERIES, "series"), Table(CHANNEL, "channel")
         self._policies = np.zeros(0, POLICY)
 
     def __call__(self, verdicts: Verdicts, calibration: Calibration, any_width: bool, evidence_kind: int) -> Watched:

@@ -33,20 +33,19 @@ class Log:
         self.settings, self.partitions = Settings(**settings), partitions
         self.now_ms, self.last_input_ms, self.offset, self.records = START_MS, 0, 0, []
 
-    def send(self, rows, partition=0):
+    def send(self, rows, partition=0, counter=False):
         """One record, sent now."""
         self.offset += 1
-        self.records.append(
-            Block.of(replace(cells(rows), origin=np.full(len(rows), self.offset)), self.now_ms, "in", partition)
-        )
+        samples = replace(cells(rows), origin=np.full(len(rows), self.offset), counter=np.full(len(rows), counter))
+        self.records.append(Block.of(samples, self.now_ms, "in", partition))
         self.last_input_ms = self.now_ms
 
-    def wait(self, seconds, stuck_ms=None):
+    def wait(self, seconds, stuck_ms=None, awaited=False):
         """Time passes and a tick is written. `stuck_ms` is where the last input partition's router has got to."""
         self.now_ms += int(seconds * 1000)
         marks = [self.now_ms] * (self.partitions - 1) + [stuck_ms or self.now_ms]
-        progress = [Progress("in", index, mark, self.last_input_ms) for index, mark in enumerate(marks)]
-        self.records.append(Tick(self.now_ms, {"in": self.partitions}, progress))
+        progress = [Progress("in", index, mark, self.last_input_ms, awaited) for index, mark in enumerate(marks)]
+        self.records.append(Tick(self.now_ms, {"in": self.partitions}, progress, self.settings.rules().joins()))
 
     def engine(self):
         return Engine(self.settings, runner(), lead=True)

@@ -73,8 +73,8 @@ class Listing:
                 # One long pause is not its new pace.
                 one.step_ms = min(step_ms, 1.5 * one.step_ms or step_ms)
             one.first_ms, one.samples = min(one.first_ms, first_ms), one.samples + count
-            if last_ms >= one.last_ms:
-                one.last_ms, one.warming_up, one.model = last_ms, warming_up, scores.model
+            # Not the greatest time: a series whose clock ran ahead is rewound.
+            one.last_ms, one.warming_up, one.model = last_ms, warming_up, scores.model
             known.append(one)
         while len(self.series) > self._limit:
             self.series.popitem(last=False)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream.engine import catalog, order
+from stream.engine import catalog, clock
 from stream.records import Block
 from tests.support.log import Log, cells
 from tests.support.scoring import MINUTE_MS, START_MS, Result, noise, score, series
@@ -60,8 +60,22 @@ def test_a_sample_after_a_gap_waits_for_every_input_partition():
 def test_a_stuck_partition_does_not_hold_samples_for_ever():
     log = regular(partitions=2)
     log.send([at(12)])
-    log.wait(order.MAX_WAIT_MS / 1000 + 1, stuck_ms=log.now_ms)
+    stuck_ms = log.now_ms
+    for _ in range(clock.MAX_WAIT_MS // 10_000 + 1):
+        log.wait(10, stuck_ms)
     assert scored_minutes(log.read())[-1] == 12
+
+
+@pytest.mark.parametrize(("ticks", "awaited"), [(720, True), (1, False)], ids=["a known backlog", "tocsin was down"])
+def test_no_wait_for_a_backlog_makes_samples_late(ticks, awaited):
+    log = regular(partitions=2)
+    log.send([at(12)])
+    stuck_ms = log.now_ms
+    for _ in range(ticks):
+        log.wait(7200 / ticks, stuck_ms, awaited)
+    log.send([at(10), at(11)], partition=1)
+    log.wait(3)
+    assert (scored_minutes(log.read()), log.read().rejections) == (list(range(13)), [])
 
 
 def test_a_repeat_is_dropped_and_a_conflict_or_late_sample_is_rejected():
