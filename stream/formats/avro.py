@@ -1,6 +1,7 @@
 """Avro behind a Schema Registry's header, through the input's `fields`."""
 
 import time
+from contextlib import suppress
 from operator import itemgetter
 
 import numpy as np
@@ -10,7 +11,7 @@ from stream.formats.base import Fault, Faults, Rows, explain
 from stream.formats.columns import BAD_DATA, numbered
 from stream.formats.inputs import Input
 from stream.formats.mapped import HEADER_BYTES, MappedJson
-from stream.formats.schema_registry import SchemaRegistry
+from stream.formats.schema_registry import SchemaRegistry, Unconfirmed
 
 MAX_SCHEMAS = 1000
 ASK_AGAIN_S = 10  # about a schema that could not be used
@@ -28,6 +29,9 @@ class Avro(MappedJson):
         headers, group = numbered(map(itemgetter(slice(HEADER_BYTES[0])), payloads))
         if any(header[0] == 1 for header in headers):
             headers, group = numbered(payload[: HEADER_BYTES.get(payload[0], 0)] for payload in payloads)
+        for header in headers:
+            with suppress(Unconfirmed):  # until the batch's other schemas have shown whether the registry answers
+                self._program(header)
         packed, order = np.empty(len(payloads), object), np.argsort(group, kind="stable")
         packed[:] = [self.nothing]
         for header, records in zip(headers, np.split(order, np.cumsum(np.bincount(group))[:-1]), strict=False):

@@ -4,6 +4,8 @@ import base64
 import http.client
 import urllib.error
 import urllib.request
+from contextlib import suppress
+from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 from uuid import UUID
 
@@ -14,8 +16,16 @@ from stream.formats.base import RegistryUnavailable
 TIMEOUT_S = 10
 MAX_ANSWER_BYTES = 4 << 20
 MAX_REFERENCES = 100
-# The registry's own codes for an unknown subject, version and schema. Any other 404 means that the URL is wrong.
+# Confluent's codes for an unknown subject, version and schema. Other registries, and proxies, leave them out.
 _UNKNOWN = (40401, 40402, 40403)
+# What an id that is unknown or out of range may get. A wrong URL, or a proxy without its registry, gives the same.
+_NOT_FOUND = (400, 404, 422)
+# Registries answer these whatever they hold, but a role or a proxy may allow only some of them.
+_PROBES = ("schemas/types", "subjects", "schemas/ids/1")
+
+
+class Unconfirmed(RegistryUnavailable):
+    """A schema was not found, but nothing shows that it was a registry that said so."""
 
 
 class _Reference(msgspec.Struct, frozen=True):
@@ -38,6 +48,7 @@ class SchemaRegistry:
         parts = urlsplit(url)
         self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl().rstrip("/")
         self._login = parts.username and f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+        self._last_found: list[str] = []  # the path of a schema that it has served
 
     def schemas(self, header: bytes) -> list[str]:
         """The schema that a record's header names, then those it refers to. ValueError if the registry has none."""
@@ -55,26 +66,41 @@ class SchemaRegistry:
         return [answer.schema for answer in answers]
 
     def _get(self, path: str) -> _Answer:
+        status, body = self._request(path)
+        if status in _NOT_FOUND and not ((refusal := _decoded(body, _Refusal)) and refusal.error_code in _UNKNOWN):
+            if not any(map(self._answers, [*self._last_found, *_PROBES])):
+                raise Unconfirmed(f"{self.url} does not answer as a Schema Registry does: /{path} gives {status}")
+            status, body = self._request(path)  # it may have come back only just now
+        if status in _NOT_FOUND:
+            raise ValueError(f"the Schema Registry has no /{path}")
+        if status != 200:
+            raise RegistryUnavailable(f"cannot use the Schema Registry at {self.url}: it answered {status}")
+        if len(body) == MAX_ANSWER_BYTES:
+            raise ValueError(f"the record's schema has over {MAX_ANSWER_BYTES >> 20} MiB")
+        if (answer := _decoded(body, _Answer)) is None:
+            raise RegistryUnavailable(f"{self.url} does not answer as a Schema Registry does")
+        self._last_found = [path]
+        return answer
+
+    def _answers(self, path: str) -> bool:
+        status, body = self._request(path)
+        return status == 200 and _decoded(body, list[str] | _Answer) is not None
+
+    def _request(self, path: str) -> tuple[int, bytes]:
         request = urllib.request.Request(f"{self.url}/{path}")
         if self._login:
             request.add_unredirected_header("Authorization", "Basic " + base64.b64encode(self._login.encode()).decode())
         try:
             try:
-                with urllib.request.urlopen(request, timeout=TIMEOUT_S) as response:
-                    body = response.read(MAX_ANSWER_BYTES)
-                if len(body) < MAX_ANSWER_BYTES:
-                    return msgspec.json.decode(body, type=_Answer)
-                problem = f"the record's schema has over {MAX_ANSWER_BYTES >> 20} MiB"
+                response = urllib.request.urlopen(request, timeout=TIMEOUT_S)
             except urllib.error.HTTPError as error:
-                with error:
-                    if (
-                        error.code != 404
-                        or msgspec.json.decode(error.read(4096), type=_Refusal).error_code not in _UNKNOWN
-                    ):
-                        raise
-                problem = f"the Schema Registry has no /{path}"
-        except msgspec.DecodeError:
-            raise RegistryUnavailable(f"{self.url} does not answer as a Schema Registry does") from None
+                response = error
+            with response:
+                return response.status, response.read(MAX_ANSWER_BYTES)
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise RegistryUnavailable(f"cannot use the Schema Registry at {self.url}: {error}") from None
-        raise ValueError(problem)
+
+
+def _decoded(body: bytes, kind: Any) -> Any:
+    with suppress(ValueError, RecursionError):
+        return msgspec.json.decode(body, type=kind)

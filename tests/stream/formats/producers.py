@@ -148,7 +148,7 @@ def mock_registry():
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             server.requests.append((self.path, self.headers["Authorization"]))
-            known = (200, server.answers[self.path]) if self.path in server.answers else (404, {"error_code": 40403})
+            known = (200, server.answers[self.path]) if self.path in server.answers else server.unknown
             status, body = server.failure or known
             self.send_response(status)
             self.end_headers()
@@ -159,6 +159,7 @@ def mock_registry():
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.answers, server.failure, server.requests = {}, None, []
+        server.unknown = 404, {"error_code": 40403}
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

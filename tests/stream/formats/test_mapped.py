@@ -137,6 +137,32 @@ def test_an_unusable_schema_rejects_only_its_records(registry, answer, words):
     assert words in rejected[0][2]
 
 
+@pytest.mark.parametrize("unknown", [(404, {"error_code": 404}), (404, "<h1>Not Found</h1>"), (400, {})])
+@pytest.mark.parametrize("proof", ["a list of subjects", "an earlier schema", "a later schema in the batch"])
+def test_a_stray_id_is_rejected_without_confluents_code_once_the_registry_answers(registry, unknown, proof):
+    registry.answers, registry.unknown = {"/schemas/ids/7": {"schema": json.dumps(SCHEMA)}}, unknown
+    decoder, (stray, good) = avro(registry.url), (as_avro(SCHEMA, {"flow": 1}, id) for id in (9, 7))
+    with pytest.raises(RegistryUnavailable):
+        decode(stray, decoder=decoder)
+    if proof == "a list of subjects":
+        registry.answers["/subjects"] = []
+    elif proof == "an earlier schema":
+        decode(good, decoder=decoder)
+    samples, rejected = decode(stray, *[good] * (later := "later" in proof), decoder=decoder)
+    assert (len(samples), rejected) == (later, [(0, "malformed", "the Schema Registry has no /schemas/ids/9")])
+
+
+def test_a_registry_that_answered_once_is_not_believed_while_a_proxy_gives_404_for_all(registry):
+    registry.answers = {f"/schemas/ids/{id}": {"schema": json.dumps(SCHEMA)} for id in (7, 8)}
+    decoder, (old, new) = avro(registry.url), (as_avro(SCHEMA, {"flow": id}, id) for id in (7, 8))
+    decode(old, decoder=decoder)
+    registry.failure = 404, "no such backend"
+    with pytest.raises(RegistryUnavailable):
+        decode(old, new, decoder=decoder)
+    registry.failure = None
+    assert decode(old, new, decoder=decoder).samples.value.tolist() == [7, 8]
+
+
 @pytest.mark.parametrize(
     "failure", [(503, {}), (401, {"error_code": 40101}), (404, {"error_code": 404}), (200, "hello")]
 )
