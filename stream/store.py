@@ -254,8 +254,13 @@ class ModelStore:
             return self._fs.cat_file(self._path("versions", name, file))
 
     def _write(self, *parts: str, content: bytes = b"") -> None:
+        # Object stores need no folders, and there `makedirs` means creating the bucket, which a role may not do.
+        with suppress(Exception):
+            self._fs.pipe_file(self._path(*parts), content)
+            return
         with self._reaching():
-            self._fs.makedirs(self._path(*parts[:-1]), exist_ok=True)
+            with suppress(PermissionError):  # the write then says what is really forbidden
+                self._fs.makedirs(self._path(*parts[:-1]), exist_ok=True)
             self._fs.pipe_file(self._path(*parts), content)
 
     def _remove(self, *parts: str) -> None:

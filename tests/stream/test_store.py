@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -35,6 +36,14 @@ def test_an_absent_store_is_empty_and_stays_absent(tmp_path):
     store.hold("instance", ["cs-lstm@shipped"])
     assert (store.live(), store.versions(), store.prune("g", 2)) == ({}, {}, [])
     assert not (tmp_path / "store").exists()
+
+
+def test_an_object_store_is_not_asked_to_make_folders(monkeypatch, tmp_path):
+    asked = []
+    monkeypatch.setattr(MemoryFileSystem, "makedirs", lambda _, path, **__: asked.append(path))
+    store = ModelStore(f"memory://{tmp_path.name}")
+    name = publish(store)
+    assert (store.live(), asked) == ({"g": name}, [])
 
 
 def test_a_version_comes_back_as_stored_and_is_not_live_until_promoted(store):
@@ -213,8 +222,10 @@ KILLED_TRAINERS = """
 
         def torn(self, path, content):
             if next(changes) == fatal:
-                write(self, path, content[: len(content) // 2])
-                die()
+                try:
+                    write(self, path, content[: len(content) // 2])
+                finally:
+                    die()
             write(self, path, content)
 
         LocalFileSystem.pipe_file = torn
