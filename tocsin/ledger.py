@@ -1,14 +1,13 @@
 """What the alerts topic adds up to: the alerts that are firing, and those that ended last."""
 
 import hashlib
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
 
 from stream.encode import decode_event
-from stream.engine.alerts import resolve
 from stream.events import Alert
 from stream.kafka.wire import Fetched
 from stream.samples import series_key
@@ -38,21 +37,18 @@ class Entry(NamedTuple):
     series: str
     first: Place
     latest: Place
+    overlaps: bool = False  # it fired while its series had another open alert of its kind
 
     @property
     def is_firing(self) -> bool:
         return self.alert.state == "firing"
 
-    @property
-    def slot(self) -> tuple[str, str]:
-        """A series has one alert of each kind at a time."""
-        return self.series, self.alert.kind
-
 
 class Ledger:
     def __init__(self) -> None:
-        self.firing: dict[tuple[str, str], Entry] = {}
+        self.firing: dict[str, Entry] = {}  # by id, as are the ended
         self.ended: OrderedDict[str, Entry] = OrderedDict()
+        self._open: Counter[tuple[str, str]] = Counter()  # by series and kind
 
     def __iter__(self) -> Iterator[Entry]:
         yield from self.firing.values()
@@ -72,22 +68,20 @@ class Ledger:
     def add(self, alert: Alert, place: Place) -> list[Entry]:
         if alert.id in self.ended or (alert.state == "resolved" and alert.ended_at is None):
             return []
-        entry = Entry(alert, series_of(alert), place, place)
-        earlier = self.firing.get(entry.slot)
-        if earlier and earlier.alert.id == alert.id:
-            return [] if entry.is_firing else [self._end(self.firing.pop(entry.slot), alert, place)]
-        if not entry.is_firing:
-            return [self._end(entry, alert, place)]
-        if earlier and earlier.first.published_ms > place.published_ms:
-            return []  # read out of turn, from the partition that the series had before the topic grew
-        self.firing[entry.slot] = entry
-        if not earlier:
+        series = series_of(alert)
+        kind, known = (series, alert.kind), self.firing.get(alert.id)
+        entry = known or Entry(alert, series, place, place, overlaps=kind in self._open)
+        if alert.state == "firing":
+            if known:
+                return []
+            self.firing[alert.id] = entry
+            self._open[kind] += 1
             return [entry]
-        # The pipeline has lost its state, and will never end the earlier one.
-        return [self._end(earlier, resolve(earlier.alert, alert.started_at, "expired"), place), entry]
-
-    def _end(self, entry: Entry, alert: Alert, place: Place) -> Entry:
+        if self.firing.pop(alert.id, None):
+            self._open[kind] -= 1
+            if not self._open[kind]:
+                del self._open[kind]
         entry = self.ended[alert.id] = entry._replace(alert=alert, latest=place)
         if len(self.ended) > REMEMBERED_ENDINGS:
             self.ended.popitem(last=False)
-        return entry
+        return [entry]

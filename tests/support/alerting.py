@@ -28,8 +28,8 @@ def publish(deployment, *events):
 
 @contextmanager
 def webhook():
-    """`answer(body)` gives the status. `accepted` are the bodies that got 200, and `requests` all headers."""
-    hook = SimpleNamespace(answer=lambda body: 200, accepted=[], requests=[])
+    """`answer(body)` gives the status, sent with `headers`. `accepted` got 200; `requests` are the headers of all."""
+    hook = SimpleNamespace(answer=lambda body: 200, accepted=[], requests=[], headers={})
     hook.heard = lambda: [(alert["name"], alert["state"]) for body in hook.accepted for alert in body["alerts"]]
 
     class Handler(BaseHTTPRequestHandler):
@@ -39,6 +39,8 @@ def webhook():
             if (status := hook.answer(body)) == 200:
                 hook.accepted.append(body)
             self.send_response(status)
+            for header in hook.headers.items():
+                self.send_header(*header)
             self.end_headers()
 
         def log_message(self, *_):

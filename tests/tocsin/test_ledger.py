@@ -17,16 +17,19 @@ def test_events_that_a_crash_repeats_change_nothing():
     assert [entry.alert for entry in book.firing.values()] == [second]
 
 
-def test_an_alert_that_never_ends_is_ended_by_the_next_of_its_series_and_kind():
-    book, first, silence, second = Ledger(), fired("a", 9), fired("a", 5, kind="no_data"), fired("a")
-    assert changes(book, first, silence, second)[2:] == [(first.id, "resolved"), (second.id, "firing")]
-    assert [entry.alert.id for entry in book.firing.values()] == [second.id, silence.id]
+def test_a_series_has_several_alerts_open_and_each_ends_by_itself():
+    book, first, silence, second = Ledger(), fired("a", 9), fired("a", 5, kind="no_data"), fired("a", 1)
+    assert changes(book, first, silence, second) == [(alert.id, "firing") for alert in (first, silence, second)]
+    assert changes(book, ended(first)) == [(first.id, "resolved")]
+    assert [(entry.alert, entry.overlaps) for entry in book.firing.values()] == [(silence, False), (second, True)]
+    changes(book, ended(second), third := fired("a"))
+    assert not book.firing[third.id].overlaps
 
 
 def test_an_older_alert_that_is_read_late_ends_no_newer_one():
     book, old, new = Ledger(), fired("a", 9), fired("a")
     changes(book, new, published_ms=2)
-    assert changes(book, old, ended(old), published_ms=1) == [(old.id, "resolved")]
+    assert changes(book, old, ended(old), published_ms=1) == [(old.id, "firing"), (old.id, "resolved")]
     assert [entry.alert for entry in book.firing.values()] == [new]
 
 

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 import aiohttp
-import structlog
 from yarl import URL
 
 from stream.kafka.wire import now_ms
@@ -21,7 +20,7 @@ VALID_MS = 4 * RESEND_S * 1000
 REPEAT_ENDING_MS = 5 * 60_000
 ALERT_NAMES = {"anomaly": "MetricAnomaly", "no_data": "MetricSilent"}
 
-log = structlog.get_logger()
+Slot = tuple[str, str, str]  # alerts that share one have the same labels
 
 
 class Alertmanager(Receiver):
@@ -29,20 +28,17 @@ class Alertmanager(Receiver):
         super().__init__("Alertmanager", url.joinpath("api/v2/alerts"), session, freshness)
         self._settings = settings
         # Alertmanager knows an alert by its labels, so only the latest of each slot may be sent.
-        self._latest: dict[tuple[str, str], Entry] = {}
-        self._due: set[tuple[str, str]] = set()
-        self._told: set[tuple[str, str]] = set()
+        self._latest: dict[Slot, Entry] = {}
+        self._due: set[Slot] = set()
+        self._told: set[Slot] = set()
         self._resend_at = 0.0
 
     def note(self, entry: Entry) -> None:
-        current = self._latest.get(entry.slot)
-        if current and current.is_firing and not entry.is_firing and current.alert.id != entry.alert.id:
-            return
         if self._is_news(entry):
-            self._latest[entry.slot] = entry
-            self._due.add(entry.slot)
+            self._latest[_slot(entry)] = entry
+            self._due.add(_slot(entry))
         else:
-            self._forget(entry.slot)
+            self._forget(_slot(entry))
 
     async def deliver(self) -> None:
         if time.monotonic() >= self._resend_at:
@@ -53,26 +49,32 @@ class Alertmanager(Receiver):
         due = [slot for slot in self._due if not self._freshness.is_held(self._latest[slot])]
         for start in range(0, len(due), BATCH_ALERTS):
             entries = [self._latest[slot] for slot in due[start : start + BATCH_ALERTS] if slot in self._latest]
-            self._due -= {entry.slot for entry in entries}
-            self._told |= {entry.slot for entry in entries}
+            self._due -= set(map(_slot, entries))
+            self._told |= set(map(_slot, entries))
             try:
-                await self._post([payload(entry, self._settings, now_ms()) for entry in entries])
-            except Undelivered as error:
-                if error.status != 400:
-                    self._resend_at = 0  # it may come back with nothing
-                    raise
-                log.error(f"{self.title} refused some alerts; it keeps the valid ones")
+                await self._send(entries)
+            except Undelivered:
+                self._resend_at = 0  # it may come back with nothing
+                raise
+
+    def _body(self, entries: list[Entry]) -> list[dict[str, Any]]:
+        return [payload(entry, self._settings, now_ms()) for entry in entries]
 
     def _is_news(self, entry: Entry) -> bool:
         if entry.is_firing:
             return True
-        is_known = entry.slot in self._told or not self._freshness.ended_long_ago(entry)
+        is_known = _slot(entry) in self._told or not self._freshness.ended_long_ago(entry)
         return is_known and now_ms() - entry.latest.published_ms < REPEAT_ENDING_MS
 
-    def _forget(self, slot: tuple[str, str]) -> None:
+    def _forget(self, slot: Slot) -> None:
         self._latest.pop(slot, None)
         self._due.discard(slot)
         self._told.discard(slot)
+
+
+def _slot(entry: Entry) -> Slot:
+    """Alerts that follow one another share their labels, so that Alertmanager notifies once of a series that flaps."""
+    return entry.series, entry.alert.kind, entry.alert.id if entry.overlaps else ""
 
 
 def payload(entry: Entry, settings: Settings, wall_ms: int) -> dict[str, Any]:
@@ -85,9 +87,11 @@ def payload(entry: Entry, settings: Settings, wall_ms: int) -> dict[str, Any]:
         "series_id": entry.series,
         "deployment": settings.prefix,
     }
+    if entry.overlaps:
+        labels["alert_id"] = alert.id
     for label, text in sorted(alert.labels.items()):
         name = re.sub(r"^(?=\d|$)|[^A-Za-z0-9_]", "_", label)
-        while name in labels:
+        while name in labels or name == "alert_id":
             name = f"exported_{name}"
         labels[name] = text
     annotations = {

@@ -4,11 +4,14 @@ import asyncio
 import os
 import time
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 import aiohttp
 import msgspec
+import structlog
 from yarl import URL
 
 from detectors.errors import TocsinError
@@ -18,15 +21,20 @@ from tocsin.ledger import Entry
 ROUND_S = 0.5
 ANSWER_LIMIT_S = 30
 LONGEST_RETRY_S = 15
+LONGEST_RETRY_AFTER_S = 900  # a receiver's mistake must not silence it for a day
 BATCH_ALERTS = 500
+# These say that the message is at fault, so the same one will never do. With any other, no message would.
+REFUSALS = (400, 409, 413, 422)
 # How long an alert from the past is given to turn out to have ended.
 SETTLE_MS = 60_000
 
+log = structlog.get_logger()
+
 
 class Undelivered(Exception):
-    def __init__(self, cause: str, status: int = 0) -> None:
+    def __init__(self, cause: str, status: int = 0, retry_after_s: float = 0) -> None:
         super().__init__(cause)
-        self.status = status
+        self.status, self.retry_after_s = status, retry_after_s
 
 
 @dataclass
@@ -57,6 +65,14 @@ def parse_url(setting: str, text: str) -> URL:
     raise TocsinError(f"{setting} must be an http:// or https:// URL")  # without it, since it may hold a secret
 
 
+def retry_after_s(header: str) -> float:
+    """Retry-After holds seconds or a date. One that holds neither asks for no wait."""
+    with suppress(ValueError, OverflowError):
+        date = parsedate_tz(header)
+        return min(max(mktime_tz(date) - time.time() if date else int(header), 0), LONGEST_RETRY_AFTER_S)
+    return 0
+
+
 class Receiver(ABC):
     """Each has its own turn of sending and retrying, so that one that is slow delays no other."""
 
@@ -72,6 +88,13 @@ class Receiver(ABC):
     async def deliver(self) -> None:
         """Send what is due."""
 
+    @abstractmethod
+    def _body(self, entries: list[Entry]) -> Any:
+        """The message that tells of these alerts."""
+
+    def _done(self, entry: Entry) -> None:  # noqa: B027
+        """The receiver has taken this, or never will."""
+
     async def run(self) -> None:
         troubles, activity, pause_s = Troubles(), f"deliver to {self.title}", ROUND_S
         while True:
@@ -80,11 +103,28 @@ class Receiver(ABC):
                 await self.deliver()
             except Undelivered as error:
                 troubles.begin(activity, error, at_once=True)
-                began, pause_s = time.monotonic(), min(2 * pause_s, LONGEST_RETRY_S)
+                pause_s = min(2 * pause_s, LONGEST_RETRY_S)
+                await asyncio.sleep(max(pause_s, error.retry_after_s))
             else:
                 troubles.end(activity)
                 pause_s = ROUND_S
-            await asyncio.sleep(began + pause_s - time.monotonic())
+                await asyncio.sleep(began + ROUND_S - time.monotonic())
+
+    async def _send(self, entries: list[Entry]) -> None:
+        """A message that is refused is sent in halves, so that only the alerts at fault are left out."""
+        try:
+            await self._post(self._body(entries))
+        except Undelivered as error:
+            if error.status not in REFUSALS or error.retry_after_s:
+                raise
+            if half := len(entries) // 2:
+                await self._send(entries[:half])
+                await self._send(entries[half:])
+                return
+            alert = entries[0].alert
+            log.error(f"{self.title} refuses an alert; going on without it", id=alert.id, cause=str(error))
+        for entry in entries:
+            self._done(entry)
 
     async def _post(self, body: Any) -> None:
         request = self._session.post(
@@ -97,7 +137,8 @@ class Receiver(ABC):
         try:
             async with request as response:
                 if not 200 <= response.status < 300:
-                    raise Undelivered(f"it answered {response.status} {response.reason}", response.status)
+                    wait_s = retry_after_s(response.headers.get("Retry-After", ""))
+                    raise Undelivered(f"it answered {response.status} {response.reason}", response.status, wait_s)
         except TimeoutError:
             raise Undelivered(f"no answer in {ANSWER_LIMIT_S} s") from None
         except aiohttp.ClientConnectorError as error:

@@ -4,11 +4,10 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import aiohttp
 import kafka
-import structlog
 from kafka.errors import NoError
 from kafka.structs import OffsetAndMetadata
 from yarl import URL
@@ -18,7 +17,7 @@ from stream.kafka import clients
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Troubles
 from stream.settings import Settings
-from tocsin.delivery.receiver import BATCH_ALERTS, Freshness, Receiver, Undelivered
+from tocsin.delivery.receiver import BATCH_ALERTS, Freshness, Receiver
 from tocsin.ledger import Entry
 from tocsin.survey import about_group
 
@@ -26,8 +25,6 @@ FORMAT_VERSION = 1
 # Kafka drops a group's offsets some days after their last commit.
 RECOMMIT_S = 3600
 RETRY_COMMIT_S = 10
-
-log = structlog.get_logger()
 
 
 class Mark(NamedTuple):
@@ -83,13 +80,12 @@ class Webhook(Receiver):
         self._told: set[str] = set()  # the alerts that it takes to be firing
         self._sending: set[str] = set()
         self._due_since: float | None = None
-        self._batch_alerts = BATCH_ALERTS
 
     def note(self, entry: Entry) -> None:
         identity, mark = entry.alert.id, self._earlier_marks.get(entry.latest.partition, Mark())
         was_held = entry.is_firing and self._freshness.is_late(entry) and entry.latest.offset >= mark.held_from
         if entry.latest.offset < mark.offset and not was_held:
-            self._delivered(entry)
+            self._done(entry)
         elif self._is_news(entry):
             self._pending[identity] = entry
         else:
@@ -109,7 +105,7 @@ class Webhook(Receiver):
             self._due_since = self._due_since or time.monotonic()
             if time.monotonic() - self._due_since < self._settings.webhook_wait.total_seconds():
                 return
-            await self._send(sorted(due, key=lambda entry: entry.latest))
+            await self._send_all(sorted(due, key=lambda entry: entry.latest))
         self._due_since, self.marks = None, marks
 
     async def keep_marks(self) -> None:
@@ -126,31 +122,25 @@ class Webhook(Receiver):
                     troubles.end(activity)
                     stored, stored_at = marks, time.monotonic()
 
-    async def _send(self, due: list[Entry]) -> None:
+    async def _send_all(self, due: list[Entry]) -> None:
         # An alert may end, and stop being news, while an earlier batch is on its way.
         remaining = (entry for entry in due if entry.alert.id in self._pending)
-        while batch := list(islice(remaining, self._batch_alerts)):
+        while batch := list(islice(remaining, BATCH_ALERTS)):
             self._sending = {entry.alert.id for entry in batch}
-            alerts = [entry.alert for entry in batch]
             try:
-                await self._post({"version": FORMAT_VERSION, "deployment": self._settings.prefix, "alerts": alerts})
-            except Undelivered as error:
-                if error.status != 413:
-                    raise
-                if len(batch) > 1:
-                    self._batch_alerts = len(batch) // 2
-                    raise
-                log.error(f"{self.title} finds a single alert too large; going on without it", id=alerts[0].id)
+                await self._send(batch)
             finally:
                 self._sending = set()
-            for entry in batch:
-                self._delivered(entry)
+
+    def _body(self, entries: list[Entry]) -> dict[str, Any]:
+        alerts = [entry.alert for entry in entries]
+        return {"version": FORMAT_VERSION, "deployment": self._settings.prefix, "alerts": alerts}
 
     def _is_news(self, entry: Entry) -> bool:
         identity = entry.alert.id
         return identity in self._told or identity in self._sending or not self._freshness.ended_long_ago(entry)
 
-    def _delivered(self, entry: Entry) -> None:
+    def _done(self, entry: Entry) -> None:
         identity = entry.alert.id
         (self._told.add if entry.is_firing else self._told.discard)(identity)
         if not entry.is_firing or self._pending.get(identity) is entry:

@@ -85,7 +85,7 @@ class Routes:
         return answer
 
     def _find(self, request: web.Request) -> dict[str, Any]:
-        firing = {series for series, _ in self._watcher.ledger.firing}
+        firing = {entry.series for entry in self._watcher.ledger.firing.values()}
         return self._watcher.listing.find(request.query.get("q", ""), firing, LISTED_SERIES)
 
     def _about(self, request: web.Request) -> dict[str, Any]:

@@ -8,7 +8,9 @@ from yarl import URL
 
 from stream.kafka.wire import now_ms
 from stream.settings import Settings
+from tests.support import programs
 from tests.support.alerting import MINUTE_MS, ended, fired, webhook
+from tocsin.broker import free_port
 from tocsin.delivery import alertmanager
 from tocsin.delivery.receiver import Freshness
 from tocsin.ledger import Ledger, Place
@@ -56,3 +58,32 @@ def test_it_sends_again_what_fires_and_what_ended_lately_and_nothing_of_a_backlo
         asyncio.run(two_rounds(URL(hook.url)))
     states = [sorted((a["labels"]["metric"], "end_reason" in a["annotations"]) for a in body) for body in hook.accepted]
     assert states == 2 * [[("again", False), ("lasting", False), ("recent", True)]]
+
+
+def test_a_real_alertmanager_keeps_apart_the_alerts_that_a_series_has_open_at_once(tmp_path):
+    port, config, topic = free_port(), tmp_path / "alertmanager.yml", []
+    config.write_text("route: {receiver: nobody}\nreceivers: [{name: nobody}]")
+    first, second, third, fourth = (fired("pump", minutes, {"alert_id": "mine"}) for minutes in (4, 3, 2, 1))
+
+    async def restart_and_deliver():
+        async with aiohttp.ClientSession() as session:
+            url, ledger = URL(f"http://127.0.0.1:{port}"), Ledger()
+            receiver = alertmanager.Alertmanager(url, session, Freshness(15 * MINUTE_MS), DEFAULTS)
+            for event, published_ms in topic:
+                receiver.note(*ledger.add(event, Place(0, 0, published_ms)))
+            await receiver.deliver()
+
+    with programs.alertmanager(port, tmp_path / "data", config) as firing:
+        for event, open_alerts in [
+            (first, [first]),
+            (second, [first, second]),
+            (ended(second), [first]),
+            (third, [first, third]),
+            (ended(first), [third]),
+            (ended(third), []),
+            (fourth, [fourth]),
+        ]:
+            topic.append((event, now_ms()))
+            asyncio.run(restart_and_deliver())
+            assert sorted(one["annotations"]["id"] for one in firing()) == sorted(alert.id for alert in open_alerts)
+        assert "alert_id" not in firing()[0]["labels"]

@@ -116,8 +116,39 @@ async def test_messages_shrink_until_they_fit(hook, start):
     process = start()
     hook.answer = lambda body: 413 if len(body["alerts"]) > 3 else 200
     process.publish(*(fired(f"s{number}") for number in range(8)))
-    for _ in range(2):
-        with pytest.raises(Undelivered):
-            await process.round()
     await process.round()
     assert hook.heard() == [(f"s{number}", "firing") for number in range(8)]
+
+
+@scenario
+async def test_an_alert_that_is_refused_holds_up_no_other_and_is_not_sent_again(hook, start):
+    first = start()
+    hook.answer = lambda body: 400 if any(alert["name"] == "s5" for alert in body["alerts"]) else 200
+    await first.round(*(fired(f"s{number}") for number in range(8)))
+    asked = len(hook.requests)
+    await first.round(fired("s8"))
+    await start(first).round()
+    assert hook.heard() == [(f"s{number}", "firing") for number in range(9) if number != 5]
+    assert len(hook.requests) == asked + 1
+
+
+@scenario
+async def test_a_wrong_password_or_address_drops_nothing(hook, start):
+    process = start()
+    process.publish(fired("a"))
+    for status in (401, 403, 404, 429):
+        hook.answer = lambda body, status=status: status
+        with pytest.raises(Undelivered, match=str(status)):
+            await process.round()
+    hook.answer = lambda body: 200
+    await process.round()
+    assert hook.heard() == [("a", "firing")]
+
+
+@scenario
+async def test_alerts_of_one_series_that_overlap_are_each_told_from_start_to_end(hook, start):
+    process, first, second = start(), fired("a", 2), fired("a", 1)
+    for event in (events := [first, second, ended(second), ended(first)]):
+        await (process := start(process)).round(event)
+    heard = [(alert["id"], alert["state"]) for body in hook.accepted for alert in body["alerts"]]
+    assert heard == [(event.id, event.state) for event in events]
