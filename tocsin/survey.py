@@ -1,26 +1,21 @@
 """What the broker knows about a deployment: its topics, its instances and their lag. It only reads."""
 
 import asyncio
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 import kafka
 import msgspec
 from aiokafka.structs import TopicPartition
 from kafka.admin import OffsetSpec
-from kafka.errors import CoordinatorLoadInProgressError, CoordinatorNotAvailableError, NotCoordinatorError
 
 from stream.agents.router import RouteState
 from stream.kafka import clients
 from stream.kafka.topics import Topics, match_inputs
 from stream.kafka.wire import Wire, now_ms
 from stream.settings import Settings
-
-COORDINATOR_LIMIT_S = 60
 
 
 @dataclass
@@ -65,18 +60,6 @@ async def take_survey(settings: Settings, wire: Wire) -> Survey:
     return survey
 
 
-def about_group(ask: Callable[[list[str]], dict[str, Any]], group: str) -> Any:
-    """On a broker that is new or has just restarted, a group has no coordinator for some seconds."""
-    deadline = time.monotonic() + COORDINATOR_LIMIT_S
-    while True:
-        try:
-            return ask([group])[group]
-        except (CoordinatorLoadInProgressError, CoordinatorNotAvailableError, NotCoordinatorError):
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.5)
-
-
 def _ask_broker(settings: Settings) -> Survey:
     own, group = Topics.of(settings), settings.prefix
     with clients.admin(settings) as admin:
@@ -85,8 +68,8 @@ def _ask_broker(settings: Settings) -> Survey:
         topics = [*survey.inputs, *(topic for topic in own if topic in existing)]
         if not topics:
             return survey
-        survey.instances = len(about_group(admin.describe_groups, group)["members"])
-        commits = about_group(admin.list_group_offsets, group)
+        survey.instances = len(clients.about_group(admin.describe_groups, group)["members"])
+        commits = clients.about_group(admin.list_group_offsets, group)
         places = [
             kafka.TopicPartition(topic["name"], number)
             for topic in admin.describe_topics(topics)

@@ -4,20 +4,21 @@ import asyncio
 import logging
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
 from aiokafka import errors
 from aiokafka.conn import collect_hosts, create_conn
 from kafka import KafkaAdminClient, KafkaConsumer
-from kafka.errors import KafkaError
+from kafka.errors import CoordinatorLoadInProgressError, CoordinatorNotAvailableError, KafkaError, NotCoordinatorError
 
 from detectors.errors import TocsinError
 from stream.settings import Settings
 
 CONNECT_LIMIT_S = 10
 CONNECT_RETRY_S = 0.5
+COORDINATOR_LIMIT_S = 60
 
 # They log every failed attempt. tocsin says once what is wrong, and once that it is over.
 for _library in ("aiokafka", "kafka"):
@@ -113,6 +114,18 @@ def admin(settings: Settings) -> Iterator[KafkaAdminClient]:
             yield client
     except KafkaError as error:
         raise TocsinError(f"Kafka at {settings.bootstrap}: {error}") from None
+
+
+def about_group(ask: Callable[[list[str]], dict[str, Any]], group: str) -> Any:
+    """On a broker that is new or has just restarted, a group has no coordinator for some seconds."""
+    deadline = time.monotonic() + COORDINATOR_LIMIT_S
+    while True:
+        try:
+            return ask([group])[group]
+        except (CoordinatorLoadInProgressError, CoordinatorNotAvailableError, NotCoordinatorError):
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.5)
 
 
 def consumer(settings: Settings, *topics: str, **options: Any) -> KafkaConsumer:

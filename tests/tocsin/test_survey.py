@@ -1,8 +1,9 @@
 from kafka.errors import CoordinatorNotAvailableError
 
+from stream.kafka.clients import about_group
 from stream.kafka.wire import now_ms
 from tests.support.deployment import LIMIT_S, Deployment
-from tocsin.survey import about_group, take_survey
+from tocsin.survey import take_survey
 
 
 def test_lag_is_the_age_of_the_oldest_record_that_waits(bootstrap, tmp_path):

@@ -9,10 +9,10 @@ import aiohttp
 from yarl import URL
 
 from stream.kafka.wire import now_ms
+from stream.ledger import Entry
 from stream.samples import describe
 from stream.settings import Settings
 from tocsin.delivery.receiver import BATCH_ALERTS, Freshness, Receiver, Undelivered
-from tocsin.ledger import Entry
 
 # As Prometheus does it.
 RESEND_S = 60

@@ -10,12 +10,12 @@ from detectors.errors import TocsinError
 from stream.kafka.fetcher import Cursor, Fetch, Fetcher
 from stream.kafka.topics import Topics, ensure_topics, own_configs
 from stream.kafka.wire import Wire, now_ms
+from stream.ledger import Ledger
 from stream.rules import milliseconds
 from stream.settings import Settings
 from tocsin.delivery.alertmanager import Alertmanager
 from tocsin.delivery.receiver import Freshness, Receiver, parse_url
 from tocsin.delivery.webhook import Webhook, load_marks
-from tocsin.ledger import Ledger
 from tocsin.survey import take_survey
 
 SURVEY_S = 5

@@ -16,7 +16,7 @@ from yarl import URL
 
 from detectors.errors import TocsinError
 from stream.kafka.wire import Troubles, now_ms
-from tocsin.ledger import Entry
+from stream.ledger import Entry
 
 ROUND_S = 0.5
 ANSWER_LIMIT_S = 30

@@ -16,10 +16,9 @@ from detectors.errors import TocsinError
 from stream.kafka import clients
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Troubles
+from stream.ledger import Entry
 from stream.settings import Settings
 from tocsin.delivery.receiver import BATCH_ALERTS, Freshness, Receiver
-from tocsin.ledger import Entry
-from tocsin.survey import about_group
 
 FORMAT_VERSION = 1
 # Kafka drops a group's offsets some days after their last commit.
@@ -40,7 +39,7 @@ def group_of(settings: Settings) -> str:
 
 def load_marks(settings: Settings) -> dict[int, Mark]:
     with clients.admin(settings) as admin:
-        commits = about_group(admin.list_group_offsets, group_of(settings))
+        commits = clients.about_group(admin.list_group_offsets, group_of(settings))
     # An administrator who sets the offsets leaves no metadata.
     held_from = {place: (commit.metadata or "").removeprefix("v1 held_from=") for place, commit in commits.items()}
     return {

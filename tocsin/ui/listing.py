@@ -11,8 +11,8 @@ import numpy as np
 
 from stream.events import Alert, Scores
 from stream.formats.columns import numbered
+from stream.ledger import Entry, series_id
 from stream.samples import MAX_CHANNELS, describe, parse_key
-from tocsin.ledger import Entry, series_id
 from tocsin.ui.cells import CELL
 
 # Alerts began together if they are within two samples of each other, and within these bounds.

@@ -10,8 +10,8 @@ import numpy as np
 from stream.encode import ChannelScore, ScoreEvent
 from stream.events import Scores
 from stream.formats.columns import column, flattened, resumed
+from stream.ledger import REMEMBERED_ENDINGS, Entry
 from stream.samples import series_key
-from tocsin.ledger import REMEMBERED_ENDINGS, Entry
 from tocsin.ui.cells import CELL
 from tocsin.ui.listing import Listing
 

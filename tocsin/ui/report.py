@@ -15,7 +15,7 @@ import numpy as np
 
 from detectors.errors import TocsinError
 from stream.events import Alert, Output
-from tocsin.ledger import Entry, Place, series_of
+from stream.ledger import Entry, Place, series_of
 from tocsin.ui.cells import CELL, chart, even_edges, thin
 from tocsin.ui.diagnosis import counted
 from tocsin.ui.listing import Listing, strength

@@ -13,8 +13,8 @@ from stream.encode import decode_event
 from stream.kafka.fetcher import Cursor, Fetch, Fetcher
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Fetched, Wire
+from stream.ledger import Ledger
 from stream.settings import Settings
-from tocsin.ledger import Ledger
 from tocsin.survey import Survey, take_survey
 from tocsin.ui.listing import Listing
 from tocsin.ui.recent import Recent, decode_scores

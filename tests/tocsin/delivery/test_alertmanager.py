@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from yarl import URL
 
 from stream.kafka.wire import now_ms
+from stream.ledger import Ledger, Place
 from stream.settings import Settings
 from tests.support import programs
 from tests.support.alerting import MINUTE_MS, ended, fired, webhook
 from tocsin.broker import free_port
 from tocsin.delivery import alertmanager
 from tocsin.delivery.receiver import Freshness
-from tocsin.ledger import Ledger, Place
 
 DEFAULTS = Settings()
 

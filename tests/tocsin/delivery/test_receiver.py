@@ -10,12 +10,12 @@ import pytest
 from yarl import URL
 
 from stream.kafka.wire import now_ms
+from stream.ledger import Ledger, Place
 from stream.settings import Settings
 from tests.support.alerting import MINUTE_MS, fired, webhook
 from tocsin.delivery import receiver
 from tocsin.delivery.alertmanager import Alertmanager
 from tocsin.delivery.webhook import Webhook
-from tocsin.ledger import Ledger, Place
 
 
 @pytest.mark.parametrize("make", [Alertmanager, lambda *common: Webhook(*common, {}, lambda: {0: 1})])

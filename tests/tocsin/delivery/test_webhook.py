@@ -8,11 +8,11 @@ import pytest
 from yarl import URL
 
 from stream.kafka.wire import now_ms
+from stream.ledger import Ledger, Place
 from stream.settings import Settings
 from tests.support.alerting import MINUTE_MS, ended, fired, webhook
 from tocsin.delivery.receiver import SETTLE_MS, Freshness, Undelivered
 from tocsin.delivery.webhook import Webhook
-from tocsin.ledger import Ledger, Place
 
 
 class Process:

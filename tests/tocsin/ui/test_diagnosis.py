@@ -2,9 +2,9 @@ import pytest
 from aiokafka.structs import TopicPartition
 
 from stream.kafka.wire import now_ms
+from stream.ledger import Place
 from stream.settings import Settings
 from tests.support.alerting import fired
-from tocsin.ledger import Place
 from tocsin.survey import Survey
 from tocsin.ui.diagnosis import diagnose
 from tocsin.ui.watcher import Rejected, Watcher

@@ -3,10 +3,10 @@ import pytest
 
 from stream.encode import Encoder
 from stream.engine import alerts
+from stream.ledger import Ledger, Place, series_id
 from stream.samples import series_key
 from tests.support.alerting import fired
 from tests.support.scoring import MINUTE_MS, START_MS
-from tocsin.ledger import Ledger, Place, series_id
 from tocsin.ui.cells import CELL
 from tocsin.ui.listing import Listing
 from tocsin.ui.recent import AROUND_ALERT_SAMPLES, Recent, Ring, decode_scores

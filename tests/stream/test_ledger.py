@@ -1,6 +1,6 @@
+from stream import ledger
+from stream.ledger import Ledger, Place
 from tests.support.alerting import ended, fired
-from tocsin import ledger
-from tocsin.ledger import Ledger, Place
 
 
 def changes(book, *events, published_ms=0):
