@@ -3,16 +3,29 @@ groups:
   - name: tocsin
     rules:
       - alert: TocsinDown
-        expr: absent(tocsin_ready == 1)
+        expr: absent(tocsin_ready == 1) unless on () tocsin_stalled_partitions > 0
         for: 5m
         labels: {severity: critical}
         annotations: {summary: No tocsin instance is scoring.}
 
       - alert: TocsinInstanceNotReady
-        expr: tocsin_ready == 0
+        expr: tocsin_ready == 0 unless tocsin_stalled_partitions > 0
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} is not scoring. Its /readyz says why."}
+
+      - alert: TocsinStalled
+        # By then the instance has restarted its work twice.
+        expr: tocsin_stalled_partitions > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "Input waits in {{ $value }} partitions of {{ $labels.instance }}. Its /readyz names them."}
+
+      - alert: TocsinTopicUnreadable
+        expr: tocsin_unreadable_topics > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} may not read {{ $value }} input topics. Its log names them."}
 
       - alert: TocsinLagging
         expr: tocsin_lag_seconds > 120

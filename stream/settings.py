@@ -55,6 +55,7 @@ class Settings(BaseSettings):
     batch_wait: Duration = Field(timedelta(milliseconds=100), le=timedelta(seconds=1))
     workers: int | None = Field(None, ge=1, le=256)  # per detector; by default one, or one per GPU
     worker_timeout: Duration = Field(timedelta(seconds=30), ge=timedelta(seconds=1))
+    stall_timeout: Duration = Field(timedelta(seconds=30), ge=timedelta(seconds=2))
     checkpoint_every: Duration = timedelta(minutes=1)
 
     # Models

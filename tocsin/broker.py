@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from detectors.errors import TocsinError
 
@@ -73,6 +73,19 @@ def kafka_jars() -> Path:
     return jars
 
 
+class Quorum(NamedTuple):
+    """A broker's place in its cluster. Nodes are numbered from 1."""
+
+    cluster_id: str
+    controller_ports: Sequence[int]
+    node: int = 1
+
+    @classmethod
+    def of(cls, nodes: int) -> Self:
+        cluster_id = "A" + urlsafe_b64encode(uuid.uuid4().bytes).decode()[1:22]  # must not look like a flag
+        return cls(cluster_id, [free_port() for _ in range(nodes)])
+
+
 class Broker:
     """Keeps its data in `folder`, so it can be stopped and started again. Port 0 picks a free one.
 
@@ -80,12 +93,17 @@ class Broker:
     """
 
     def __init__(
-        self, port: int, folder: Path, properties: Mapping[str, object] = {}, format_flags: Sequence[str] = ()
+        self,
+        port: int,
+        folder: Path,
+        properties: Mapping[str, object] = {},
+        format_flags: Sequence[str] = (),
+        quorum: Quorum | None = None,
     ) -> None:
         self.port, self.folder = port or free_port(), folder.resolve()
         self.bootstrap = f"127.0.0.1:{self.port}"
         self.log_file = self.folder / "kafka.log"
-        self._properties, self._format_flags = properties, format_flags
+        self._properties, self._format_flags, self._quorum = properties, format_flags, quorum
         self._running = ExitStack()
 
     def __enter__(self) -> Self:
@@ -99,11 +117,11 @@ class Broker:
         with ExitStack() as running:
             java = [find_java(), *JVM_FLAGS, "-cp", str(kafka_jars() / "*")]
             self._claim(running)
-            config = self._configure()
+            quorum = self._quorum or Quorum.of(1)
+            config = self._configure(quorum)
             self.log_file.write_text("")
             if not (self.folder / "data" / "meta.properties").exists():
-                cluster = "A" + urlsafe_b64encode(uuid.uuid4().bytes).decode()[1:22]  # must not look like a flag
-                tool = ["kafka.tools.StorageTool", "format", "-t", cluster, "-c", config, *self._format_flags]
+                tool = ["kafka.tools.StorageTool", "format", "-t", quorum.cluster_id, "-c", config, *self._format_flags]
                 with ExitStack() as formatting:
                     if self._spawn([*java, *tool], formatting).wait():
                         raise self._failure("could not format its folder")
@@ -138,15 +156,15 @@ class Broker:
         except OSError as error:
             raise TocsinError(f"cannot keep the broker's data in {self.folder}: {error.strerror}") from None
 
-    def _configure(self) -> str:
-        controller = f"127.0.0.1:{free_port()}"
+    def _configure(self, quorum: Quorum) -> str:
+        controllers = {node: f"127.0.0.1:{port}" for node, port in enumerate(quorum.controller_ports, 1)}
         properties = {
             "process.roles": "broker,controller",
-            "node.id": 1,
-            "controller.quorum.voters": f"1@{controller}",
+            "node.id": quorum.node,
+            "controller.quorum.voters": ",".join(f"{node}@{address}" for node, address in controllers.items()),
             "controller.listener.names": "CONTROLLER",
             "inter.broker.listener.name": "PLAINTEXT",
-            "listeners": f"PLAINTEXT://{self.bootstrap},CONTROLLER://{controller}",
+            "listeners": f"PLAINTEXT://{self.bootstrap},CONTROLLER://{controllers[quorum.node]}",
             "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL",
             "log.dirs": "data",
             "num.partitions": 4,

@@ -7,13 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import kafka
-import msgspec
+from aiokafka.errors import KafkaError
 from aiokafka.structs import TopicPartition
 from kafka.admin import OffsetSpec
 
-from stream.agents.router import RouteState
+from stream.agents.sources import RouteState
+from stream.agents.stalls import stalled_s
 from stream.kafka import clients
-from stream.kafka.topics import Topics, match_inputs
+from stream.kafka.topics import Topics, match_inputs, named_inputs
 from stream.kafka.wire import Wire, now_ms
 from stream.settings import Settings
 
@@ -27,6 +28,9 @@ class Survey:
     offsets: dict[TopicPartition, range] = field(default_factory=dict)  # of the records that each partition holds
     waiting: dict[TopicPartition, range] = field(default_factory=dict)  # and of those that no instance has dealt with
     through_ms: dict[TopicPartition, int] = field(default_factory=dict)  # all that was sent before has been dealt with
+    stalled_s: dict[TopicPartition, int] = field(default_factory=dict)  # as the instances say
+    unreadable: set[str] = field(default_factory=set)  # input topics that this user may not read
+    behind_transaction: list[TopicPartition] = field(default_factory=list)  # all that waits there is behind an open one
 
     @property
     def lag_ms(self) -> int:
@@ -45,9 +49,14 @@ class Survey:
 async def take_survey(settings: Settings, wire: Wire) -> Survey:
     survey = await asyncio.to_thread(_ask_broker, settings)
     await wire.watch({place.topic for place in survey.offsets})
+    with suppress(KafkaError):
+        survey.unreadable = await wire.unreadable({*survey.inputs, *named_inputs(settings)})
     by_leader = defaultdict(list)
     for place in survey.waiting:
-        by_leader[wire.leader(place)].append(place)
+        if place.topic in survey.unreadable:
+            survey.through_ms.pop(place, None)
+        else:
+            by_leader[wire.leader(place)].append(place)
     for node, places in by_leader.items():
         # An answer has room for only some of them, so the rest are asked for again.
         while places:
@@ -56,7 +65,9 @@ async def take_survey(settings: Settings, wire: Wire) -> Survey:
             for place, time_ms in oldest_ms.items():
                 # Some producers give a record its sample's time, which may be long before it was sent.
                 survey.through_ms[place] = max(time_ms, survey.through_ms.get(place, 0))
-            places = [place for place in places if place not in oldest_ms] if oldest_ms else []
+            blocked = [one.place for one in answers if one.end_offset <= one.asked_offset < one.high_watermark]
+            survey.behind_transaction += blocked
+            places = [place for place in places if place not in oldest_ms and place not in blocked] if oldest_ms else []
     return survey
 
 
@@ -85,8 +96,8 @@ def _ask_broker(settings: Settings) -> Survey:
         waiting = range(max(held.start, commit.offset if commit else 0), held.stop)
         if waiting and (place.topic in survey.inputs or place.topic == own.samples):
             survey.waiting[place] = waiting
-            with suppress(msgspec.DecodeError):
-                state = msgspec.json.decode(commit.metadata or "" if commit else "", type=RouteState)
-                if state.through_ms:
-                    survey.through_ms[place] = state.through_ms
+            if (state := RouteState.of(commit)) and state.through_ms:
+                survey.through_ms[place] = state.through_ms
+            if commit and (seconds := stalled_s(commit.metadata)):
+                survey.stalled_s[place] = seconds
     return survey

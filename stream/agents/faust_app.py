@@ -11,18 +11,21 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+import aiokafka.consumer.consumer
 import faust
 import structlog
 from aiokafka import AIOKafkaConsumer, errors
+from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
 from aiokafka.structs import OffsetAndMetadata, TopicPartition
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
-from faust.types.tuples import ConsumerMessage
 from mode.threads import WorkerThread
 
 from detectors.errors import TocsinError
 from stream.kafka import clients
+from stream.kafka.cluster import Client
+from stream.kafka.protocol import by_topic, error_for
 from stream.kafka.topics import Topics
 from stream.rules import milliseconds
 from stream.settings import Settings
@@ -31,6 +34,14 @@ METADATA_AGE_MS = 10_000  # how soon the group notices a new partition
 REBALANCE_LIMIT_MS = 60_000
 # An instance whose main thread is stuck for this long gives its partitions to the others.
 STUCK_LIMIT_MS = 300_000
+RETRY_S = 0.25
+# Stands for the commit of an input partition that this user may not see.
+HIDDEN = OffsetAndMetadata(-1, "")
+# What one input topic may answer, while the group is as it should be.
+_OF_ONE_TOPIC = (errors.UnknownTopicOrPartitionError.errno, errors.TopicAuthorizationFailedError.errno)
+_COORDINATOR_GONE = (errors.GroupCoordinatorNotAvailableError, errors.NotCoordinatorForGroupError)
+
+aiokafka.consumer.consumer.AIOKafkaClient = Client  # a consumer takes none from outside
 
 for _library in ("faust", "mode"):
     logging.getLogger(_library).setLevel(logging.CRITICAL)
@@ -50,11 +61,6 @@ class Member(Protocol):
 class _Delivery(NamedTuple):
     fetch: Any
     handled: asyncio.Future[None]
-
-
-class _Undecoded(faust.Schema):
-    def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
-        return message.value
 
 
 class _Thread(WorkerThread):
@@ -105,13 +111,8 @@ class _Consumer(driver.Consumer):
 
     async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
         app: Any = self.app
-        await app.topics.on_partitions_assigned(assigned)
         await app.guarded(app.member.assigned({TopicPartition(*place) for place in assigned}, generation_id))
         app.on_rebalance_end()
-
-    def ack(self, message: Any) -> bool:
-        """Offsets are the member's business."""
-        return True
 
     async def commit(self, *_: Any, **__: Any) -> bool:
         return False
@@ -137,26 +138,37 @@ class App(faust.App):
         super().__init__(
             settings.prefix, loop=asyncio.get_running_loop(), topic_allow_declare=False, broker_commit_interval=3600
         )
-        self.settings, self.member = settings, member
+        self.settings, self.member, self._samples_topic = settings, member, Topics.of(settings).samples
         # Faust insists on a name here, but a pattern may match nothing yet.
-        source = self.topic(*inputs or ["none"], schema=_Undecoded())
+        source = self.topic(*inputs or ["none"])
         source.topics = self._input_names = tuple(inputs)
-        samples = self.topic(Topics.of(settings).samples, schema=_Undecoded())
+        self._channels = {name: self.loop.create_future() for name in ("route", "score")}
 
         @self.agent(source, name="route")
         async def route(stream: Any) -> None:
-            await self._serve(stream, member.route)
+            await self._serve("route", stream, member.route)
 
-        @self.agent(samples, name="score")
+        @self.agent(self.topic(self._samples_topic), name="score")
         async def score(stream: Any) -> None:
-            await self._serve(stream, member.score)
+            await self._serve("score", stream, member.score)
 
-    async def _serve(self, stream: Any, handle: Callable[[Any], Awaitable[None]]) -> None:
-        async for delivery in stream:
+    async def _serve(self, name: str, stream: Any, handle: Callable[[Any], Awaitable[None]]) -> None:
+        self._channels[name].set_result(stream.channel)
+
+        async def work(delivery: _Delivery) -> None:
+            if delivery.handled.done():
+                return
             if not await self.guarded(handle(delivery.fetch)):
                 await asyncio.Future()  # until the app is stopped
             if not delivery.handled.done():
                 delivery.handled.set_result(None)
+
+        async for delivery in stream:
+            working = asyncio.create_task(work(delivery))
+            try:
+                await asyncio.wait([delivery.handled])
+            finally:
+                working.cancel()
 
     async def guarded(self, work: Awaitable[None]) -> bool:
         """Whether it went well. Faust would log an exception and go on with the next event."""
@@ -184,13 +196,21 @@ class App(faust.App):
     async def on_stop(self) -> None:
         """The member has drained and committed."""
 
-    async def deliver(self, place: TopicPartition, fetch: Any) -> None:
-        """Hand a fetch to the agent of `place`, and wait until it has been dealt with."""
+    async def deliver(self, place: TopicPartition, fetch: Any, undo: Callable[[], object] = bool) -> None:
+        """Hand a fetch to the agent of `place`, and wait until it has been dealt with.
+
+        It goes as a bare value. Faust would drop a message or an event without a word, if a rebalance overtook it.
+        To cancel this cancels the agent's work on it, and calls `undo` unless that work was done.
+        """
         delivery = _Delivery(fetch, self.loop.create_future())
-        message = ConsumerMessage(*place, 0, 0, 0, None, None, delivery, None, 0, 0, TP(*place))  # type: ignore[call-arg]
-        message.generation_id = self.consumer_generation_id
-        await self.topics.on_message(message)
-        await delivery.handled
+        try:
+            channel = await asyncio.shield(self._channels["score" if place.topic == self._samples_topic else "route"])
+            await channel.put(delivery)
+            await delivery.handled
+        finally:
+            delivery.handled.cancel()
+            if delivery.handled.cancelled():
+                undo()
 
     async def follow(self, inputs: Collection[str]) -> None:
         """Change the input topics."""
@@ -199,24 +219,75 @@ class App(faust.App):
         self._input_names = tuple(inputs)
         conductor: Any = self.topics
         for channel in conductor:
-            if Topics.of(self.settings).samples not in channel.topics:
+            if self._samples_topic not in channel.topics:
                 channel.topics = tuple(inputs)
         await self.consumer.subscribe(await conductor._update_indices())
 
+    def rejoin(self) -> None:
+        thread = self.consumer._thread  # type: ignore[attr-defined]
+        thread.thread_loop.call_soon_threadsafe(thread._consumer._coordinator.request_rejoin)
+
     async def commit_offsets(self, offsets: Mapping[TopicPartition, OffsetAndMetadata], generation: int) -> None:
-        """One attempt. aiokafka's own would try again after rejoining, for partitions that are then someone else's."""
+        """One attempt. aiokafka's own would try again after rejoining, for partitions that are then someone else's.
+
+        An input topic that is deleted, or no longer readable, does not fail the commit of the others.
+        """
 
         async def attempt(consumer: Any) -> None:
             coordinator = consumer._coordinator
             if coordinator.generation != generation:
                 raise errors.IllegalGenerationError
-            await coordinator._do_commit_offsets(None, offsets)
+            if not offsets:
+                return
+            member = coordinator.group_id, generation, coordinator.member_id
+            request = OffsetCommitRequest(
+                *member, OffsetCommitRequest.DEFAULT_RETENTION_TIME, by_topic(offsets.items())
+            )
+            for topic, partitions in (await coordinator._send_req(request)).topics:
+                for _, code in partitions:
+                    self._check(coordinator, code, topic)
 
         await self._in_thread(attempt)
 
     async def committed(self, places: Collection[TopicPartition]) -> dict[TopicPartition, OffsetAndMetadata]:
-        """Also of partitions that other instances own."""
-        return await self._in_thread(lambda consumer: consumer._coordinator.fetch_committed_offsets(places))
+        """Also of partitions that other instances own. It waits for a coordinator that is moving or loading.
+
+        aiokafka's own takes such a coordinator's refusal for an answer that nothing was ever committed.
+        """
+        topics = [(topic, [number for (number,) in rows]) for topic, rows in by_topic((one, ()) for one in places)]
+
+        async def attempt(coordinator: Any) -> dict[TopicPartition, OffsetAndMetadata]:
+            await coordinator.ensure_coordinator_known()
+            response = await coordinator._send_req(OffsetFetchRequest(coordinator.group_id, topics))
+            self._check(coordinator, getattr(response, "error_code", 0))
+            commits = {}
+            for topic, partitions in response.topics:
+                for number, offset, metadata, code in partitions:
+                    self._check(coordinator, code, topic)
+                    if code == errors.TopicAuthorizationFailedError.errno:
+                        commits[TopicPartition(topic, number)] = HIDDEN
+                    elif offset >= 0:
+                        commits[TopicPartition(topic, number)] = OffsetAndMetadata(offset, metadata or "")
+            return commits
+
+        async def persist(consumer: Any) -> dict[TopicPartition, OffsetAndMetadata]:
+            while True:
+                try:
+                    return await attempt(consumer._coordinator)
+                except errors.KafkaError as error:
+                    if not error.retriable:
+                        raise
+                await asyncio.sleep(RETRY_S)
+
+        return await self._in_thread(persist) if places else {}
+
+    def _check(self, coordinator: Any, code: int, topic: str | None = None) -> None:
+        """Heartbeats see to the errors that call for joining again."""
+        if code and not (code in _OF_ONE_TOPIC and topic not in (None, self._samples_topic)):
+            error = error_for(code)
+            if isinstance(error, _COORDINATOR_GONE):
+                coordinator.coordinator_dead()
+            raise error
 
     async def keep_membership(self) -> None:
         """Show that the main thread lives, and collect errors: until then, aiokafka does not try to join again."""

@@ -24,6 +24,9 @@ class Health:
         if (instance := self.instance) is None:
             return ["starting"]
         found = [f"cannot {activity}: {cause}" for activity, cause in instance.wire.troubles.lasting.items()]
+        for (topic, partition), stall in instance.guard.stalled.items():
+            behind = ", behind {} [{}]".format(*stall.waits_for) if stall.waits_for else ""
+            found.append(f"{topic} [{partition}] is stalled: input has waited for {stall.seconds} s{behind}")
         if instance.stopping:
             found.append("stopping")
         elif instance.generation is None or not instance.outbox.lease.is_held():
@@ -70,11 +73,13 @@ class Health:
         for count in ("series", "series_limit", "held", "set_aside"):
             getattr(metrics, count).set(sum(getattr(partition.census, count) for partition in partitions))
         metrics.warming_up.set(sum(partition.warming_up_count for partition in partitions))
+        metrics.stalled.set(len(instance.guard.stalled))
+        metrics.unreadable.set(len(instance.unreadable))
         metrics.lag.clear()
         metrics.models.clear()
         waiting_ms = [partition.waiting_since_ms for partition in partitions]
         for place, source in instance.router.sources.items():
-            metrics.lag.labels(*place).set(max(0, source.end_offset - source.routed_offset))
+            metrics.lag.labels(*place).set(max(0, max(source.end_offset, source.high_watermark) - source.routed_offset))
             waiting_ms.append(source.state.through_ms)
         shipped = {group: shipped_name(detector) for group, detector in instance.settings.rules().groups().items()}
         for partition in partitions:

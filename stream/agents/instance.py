@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 
 import structlog
@@ -10,20 +10,22 @@ from aiokafka.errors import KafkaError
 from aiokafka.structs import TopicPartition
 
 from detectors.compiled import explaining_waits
-from stream.agents.faust_app import App
+from stream.agents.faust_app import HIDDEN, App
+from stream.agents.lane import Lane
 from stream.agents.metrics import Metrics
 from stream.agents.outbox import Outbox
-from stream.agents.router import Router, Source
+from stream.agents.router import Router
 from stream.agents.score_agent import ScoreAgent
 from stream.agents.sorting import Sorter
+from stream.agents.sources import Source
+from stream.agents.stalls import PROBE_EVERY_S, ROUND_S, Position, StallGuard, note_stall
 from stream.kafka.fetcher import Cursor, Fetch, Fetcher
 from stream.kafka.topics import match_inputs, named_inputs
 from stream.kafka.wire import Wire
 from stream.rehearsal import rehearse
 from stream.settings import Settings
-from stream.workers.pool import Pool
+from stream.workers.pool import SLOW_TIMEOUT_FACTOR, Pool
 
-ROUND_S = 1
 FIND_TOPICS_S = 5
 # How long a rebalance or a stop waits for the work in hand, and for a commit. What is left is done again.
 DRAIN_LIMIT_S = 5
@@ -42,12 +44,17 @@ class Instance:
         self.router = Router(settings, self._sorter, wire, self.outbox, metrics)
         self.generation: int | None = None  # of the consumer group; None between assignments
         self.stopping = False
+        self.guard = StallGuard(wire)
+        self.unreadable: set[str] = set()  # input topics that this user may not read
         self.failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
         self._may_work = asyncio.Event()
         self._settled, self._left = asyncio.Event(), asyncio.Event()  # no rebalance is under way; out of the group
         self._committing = asyncio.Lock()
+        self._assignment: set[TopicPartition] = set()
         self._chores: list[asyncio.Task[None]] = []
+        self._guarding: list[asyncio.Task[None]] = []
+        self._metrics = metrics
         wait_s, trickle_bytes = settings.batch_wait.total_seconds(), TRICKLE_BYTES * partitions
         self._input_fetcher: Fetcher[Source] = Fetcher(
             wire, "input", self._sources, self._deliver, wait_s, trickle_bytes
@@ -83,8 +90,13 @@ class Instance:
         await self.router.tick()
         self._app = App(self.settings, list(self.router.inputs), self)
         await self._app.start()
+        self._start_chores()
+        guarding = _every(ROUND_S, self._check_progress), _every(PROBE_EVERY_S, self.guard.probe)
+        self._guarding = list(map(self._spawn, guarding))
+
+    def _start_chores(self) -> None:
         rounds = {
-            self._app.keep_membership: ROUND_S,
+            self.app.keep_membership: ROUND_S,
             self._commit: ROUND_S,
             self.router.tick: ROUND_S,
             self._hear_routers: ROUND_S,
@@ -93,11 +105,13 @@ class Instance:
         }
         loops = [_every(period_s, chore) for chore, period_s in rounds.items()]
         loops += [self._input_fetcher.run(), *(fetcher.run() for fetcher in self.scorer.fetchers)]
-        self._chores += map(self._spawn, loops)
+        self._chores = list(map(self._spawn, loops))
 
     async def stop(self) -> None:
         """Finish the work in hand, checkpoint, commit, and leave the group. Each step has a time limit."""
         self.stopping = True
+        for task in self._guarding:
+            task.cancel()
         if self._app and not self.failure.done():
             with suppress(TimeoutError):
                 async with asyncio.timeout(0 if self.wire.troubles.lasting else HANDOVER_LIMIT_S):
@@ -152,7 +166,8 @@ class Instance:
         await self._match_inputs()
         commits = await self.app.committed({*places, *self.scorer.places(), *self.router.places()})
         await self.scorer.own(places, commits)
-        self.router.own({place for place in places if place.topic in self.router.inputs}, commits)
+        self._assignment = places
+        self.router.own({place for place in self._input_places() if commits.get(place) is not HIDDEN}, commits)
         log_partitions = sorted({lane.number for lane in self.scorer.lanes})
         log.info("assigned", input_partitions=len(self.router.sources), log_partitions=log_partitions)
         self.generation = generation
@@ -172,7 +187,49 @@ class Instance:
         return list(self.router.sources.values()) if self._may_work.is_set() else []
 
     async def _deliver(self, place: TopicPartition, fetch: Fetch) -> None:
-        await self.app.deliver(place, fetch)
+        def undo() -> None:
+            for cursor, fetched in fetch:
+                cursor.fetch_offset = fetched.asked_offset
+
+        await self.app.deliver(place, fetch, undo)
+
+    def _input_places(self) -> set[TopicPartition]:
+        return {place for place in self._assignment if place.topic in self.router.inputs}
+
+    async def _check_progress(self) -> None:
+        limit_s, slowest = self.settings.stall_timeout.total_seconds(), self.router.pacer.slowest
+        waits_for = (slowest[0], slowest[1].moved_s) if slowest else None
+        positions: dict[Hashable, Position] = {
+            place: Position(place, one.routed_offset, one.end_offset, limit_s, None if one.has_room else waits_for)
+            for place, one in self.router.sources.items()
+        }
+        lanes = {(lane.number, lane.name): lane for lane in self.scorer.lanes}
+        # The pool replaces a worker that takes too long, and a slow detector's batch may rightly take minutes.
+        inference_s = self.settings.worker_timeout.total_seconds() * SLOW_TIMEOUT_FACTOR
+        for key, lane in lanes.items():
+            own_limit_s = limit_s + inference_s * lane.inferring
+            positions[key] = Position(lane.place, lane.offset, lane.cursor.end_offset, own_limit_s)
+        if due := self.guard.restarts_due(positions):
+            stalled = sorted({"{} [{}]".format(*positions[reader].place) for reader in due})
+            log.error("input waits and makes no progress; restarting the work on it", partitions=stalled)
+            self._metrics.restarts.inc()
+            await self._restart([lanes[key] for key in lanes if due.get(key)])
+
+    async def _restart(self, stalled_again: list[Lane]) -> None:
+        """Every loop and connection. An engine costs a recovery, so it goes only when that has not helped."""
+        is_explained = bool(self.wire.troubles.lasting)
+        for task in self._chores:
+            task.cancel()
+        await asyncio.wait(self._chores, timeout=DRAIN_LIMIT_S)
+        self.wire.reconnect()
+        self.router.rewind()
+        self._start_chores()
+        if not (self._may_work.is_set() and self.outbox.lease.is_held()):
+            self.app.rejoin()
+        elif not is_explained:
+            for lane in self.scorer.lanes:
+                if lane in stalled_again:
+                    self.scorer.reopen(lane)
 
     async def _drain(self) -> None:
         self._may_work.clear()
@@ -188,9 +245,12 @@ class Instance:
             if generation is None:
                 return
             offsets = self.router.commits() | self.scorer.commits()
+            noted = {
+                place: note_stall(offsets[place], one) for place, one in self.guard.stalled.items() if place in offsets
+            }
             try:
                 async with asyncio.timeout(COMMIT_LIMIT_S):
-                    await self.app.commit_offsets(offsets, generation)
+                    await self.app.commit_offsets(offsets | noted, generation)
             except (KafkaError, TimeoutError) as error:
                 self.wire.troubles.begin(_COMMIT, error)
                 return
@@ -201,7 +261,7 @@ class Instance:
 
     async def _hear_routers(self) -> None:
         places = self.router.places()
-        if self.generation is not None and self.router.is_behind():
+        if self.generation is not None:
             with suppress(KafkaError, TimeoutError):
                 async with asyncio.timeout(COMMIT_LIMIT_S):
                     self.router.hear(await self.app.committed(set(places) - self.router.sources.keys()))
@@ -215,6 +275,13 @@ class Instance:
             except KafkaError:
                 existing |= self.router.inputs.keys()
         inputs = match_inputs(self.settings, existing)
+        with suppress(KafkaError):
+            known, self.unreadable = self.unreadable, await self.wire.unreadable(inputs)
+            for topic in sorted(self.unreadable - known):
+                log.error("may not read an input topic; going on without it", topic=topic)
+            for topic in sorted((known - self.unreadable) & inputs.keys()):
+                log.info("may read an input topic again", topic=topic)
+        inputs = {topic: source for topic, source in inputs.items() if topic not in self.unreadable}
         await self.wire.watch(inputs, forget=self.router.inputs.keys() - inputs.keys())
         self.router.follow(inputs)
 
@@ -222,6 +289,8 @@ class Instance:
         await self._match_inputs()
         if self._app:
             await self._app.follow(list(self.router.inputs))
+            if self._settled.is_set() and self._input_places() != self.router.sources.keys():
+                self._app.rejoin()  # a topic was out of reach for a moment, and the group did not notice
 
 
 async def _every(period_s: float, chore: Callable[[], Awaitable[None]]) -> None:

@@ -120,6 +120,11 @@ class ScoreAgent:
             task.cancel()
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
+    def reopen(self, lane: Lane) -> None:
+        """Start it again from its checkpoint."""
+        self._tasks.pop(lane.number).cancel()
+        self._open(lane.number, lane.commit())
+
     def _open(self, number: int, commit: OffsetAndMetadata | None) -> None:
         self._partitions[number] = Lane(self._shared, number, commit)
         self._tasks[number] = self._spawn(self._partitions[number].run())

@@ -9,7 +9,7 @@ import structlog
 
 from detectors.errors import TocsinError
 from detectors.model import Model, ModelError
-from stream.kafka.wire import Troubles
+from stream.kafka.troubles import Troubles
 from stream.settings import Settings
 from stream.store import ModelStore, check_detector
 from stream.workers.pool import Pool

@@ -6,6 +6,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
 from aiokafka import errors
@@ -14,6 +15,7 @@ from kafka import KafkaAdminClient, KafkaConsumer
 from kafka.errors import CoordinatorLoadInProgressError, CoordinatorNotAvailableError, KafkaError, NotCoordinatorError
 
 from detectors.errors import TocsinError
+from stream.kafka.cluster import first_answer
 from stream.settings import Settings
 
 CONNECT_LIMIT_S = 10
@@ -23,6 +25,10 @@ COORDINATOR_LIMIT_S = 60
 # They log every failed attempt. tocsin says once what is wrong, and once that it is over.
 for _library in ("aiokafka", "kafka"):
     logging.getLogger(_library).setLevel(logging.CRITICAL)
+
+
+class _Unanswered(Exception):
+    """A broker was down or frozen. Another attempt may do."""
 
 
 def security(settings: Settings) -> dict[str, Any]:
@@ -58,53 +64,57 @@ def servers(settings: Settings) -> list[str]:
     return [server.strip() for server in settings.bootstrap.split(",")]
 
 
-def check_connection(settings: Settings, limit_s: float = CONNECT_LIMIT_S) -> None:
-    """Return once a broker lets us in. The clients would only time out; this names the cause."""
+def check_connection(settings: Settings, limit_s: float = CONNECT_LIMIT_S) -> str:
+    """Return the address of a broker once it lets us in. The clients would only time out; this names the cause."""
     options = security(settings)
     deadline = time.monotonic() + limit_s
-    while cause := asyncio.run(_refusal(settings, options)):
-        if time.monotonic() > deadline:
-            raise TocsinError(f"cannot reach Kafka at {settings.bootstrap}: {cause}")
+    while True:
+        attempts = [
+            partial(_connect, settings, host, port, options) for host, port, _ in collect_hosts(servers(settings))
+        ]
+        try:
+            return asyncio.run(first_answer(attempts, _Unanswered))
+        except _Unanswered as cause:
+            if time.monotonic() > deadline:
+                raise TocsinError(f"cannot reach Kafka at {settings.bootstrap}: {cause}") from None
         time.sleep(CONNECT_RETRY_S)
 
 
-async def _refusal(settings: Settings, options: dict[str, Any]) -> str | None:
-    cause = None
-    for host, port, _ in collect_hosts(servers(settings)):
-        try:
-            await (await create_conn(host, port, request_timeout_ms=5000, **options)).close()
-            return None
-        except errors.SaslAuthenticationFailed:
-            raise TocsinError(
-                f"Kafka at {host}:{port} refused the password of user {settings.sasl_username!r}"
-                f" ({settings.sasl_mechanism})"
-            ) from None
-        except (errors.UnsupportedSaslMechanismError, errors.IllegalSaslStateError):
-            raise TocsinError(
-                f"Kafka at {host}:{port} does not offer SASL {settings.sasl_mechanism}:"
-                " check sasl_mechanism and security_protocol"
-            ) from None
-        except ssl.SSLCertVerificationError as error:
-            raise TocsinError(
-                f"the certificate of Kafka at {host}:{port} is not trusted ({error.verify_message}): check tls_ca_file"
-            ) from None
-        except ConnectionRefusedError:
-            cause = "connection refused. Is a broker running there? `tocsin broker` starts a local one."
-        except TimeoutError:
-            cause = "no answer"
-        except (ssl.SSLError, ConnectionResetError, errors.KafkaError):
-            cause = (
-                f"it closed the connection. Does it speak {settings.security_protocol} (security_protocol),"
-                " and does it want a client certificate (tls_cert_file)?"
-            )
-        except (OSError, ValueError) as error:
-            cause = str(error)
-    return cause
+async def _connect(settings: Settings, host: str, port: int, options: dict[str, Any]) -> str:
+    try:
+        await (await create_conn(host, port, request_timeout_ms=5000, **options)).close()
+        return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    except errors.SaslAuthenticationFailed:
+        raise TocsinError(
+            f"Kafka at {host}:{port} refused the password of user {settings.sasl_username!r}"
+            f" ({settings.sasl_mechanism})"
+        ) from None
+    except (errors.UnsupportedSaslMechanismError, errors.IllegalSaslStateError):
+        raise TocsinError(
+            f"Kafka at {host}:{port} does not offer SASL {settings.sasl_mechanism}:"
+            " check sasl_mechanism and security_protocol"
+        ) from None
+    except ssl.SSLCertVerificationError as error:
+        raise TocsinError(
+            f"the certificate of Kafka at {host}:{port} is not trusted ({error.verify_message}): check tls_ca_file"
+        ) from None
+    except ConnectionRefusedError:
+        cause = "connection refused. Is a broker running there? `tocsin broker` starts a local one."
+    except TimeoutError:
+        cause = "no answer"
+    except (ssl.SSLError, ConnectionResetError, errors.KafkaError):
+        cause = (
+            f"it closed the connection. Does it speak {settings.security_protocol} (security_protocol),"
+            " and does it want a client certificate (tls_cert_file)?"
+        )
+    except (OSError, ValueError) as error:
+        cause = str(error)
+    raise _Unanswered(cause)
 
 
 def _checked(settings: Settings) -> dict[str, Any]:
-    check_connection(settings)
-    return {"bootstrap_servers": servers(settings), "client_id": settings.prefix, **security(settings)}
+    """kafka-python would pick any of the bootstrap servers, and wait for a frozen one until it gave up."""
+    return {"bootstrap_servers": check_connection(settings), "client_id": settings.prefix, **security(settings)}
 
 
 @contextmanager

@@ -57,6 +57,8 @@ class Fetcher(Generic[AnyCursor]):
         self._changed.set()
 
     async def run(self) -> None:
+        """It may be cancelled and run again."""
+        self._asking.clear()
         async with asyncio.TaskGroup() as tasks:
             while True:
                 self._changed.clear()

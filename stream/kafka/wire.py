@@ -3,46 +3,38 @@
 import asyncio
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-import aiokafka.client
 import structlog
 from aiokafka import errors
-from aiokafka.client import AIOKafkaClient
 from aiokafka.protocol.admin import DeleteRecordsRequest
-from aiokafka.protocol.fetch import FetchRequest
-from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.structs import TopicPartition
 
 from detectors.errors import TocsinError
 from stream.kafka import clients
-from stream.kafka.batches import Records, pack, unpack
+from stream.kafka.batches import DamagedBatch, Records, pack, unpack
+from stream.kafka.cluster import Client
+from stream.kafka.protocol import READ_COMMITTED, AskRecords, FetchAnswer, Metadata, by_topic, error_for
+from stream.kafka.troubles import Troubles, cause_of
 from stream.settings import Settings
 
 REQUEST_LIMIT_MS = 30_000
 RETRY_S = 0.25
-# Elections and new topics cause errors for a moment, which are not worth a line in the log.
-TROUBLE_AFTER_S = 2
 PARTITION_FETCH_BYTES = 1 << 20
 FETCH_BYTES = 8 << 20
-EARLIEST = -2
-_READ_COMMITTED = 1
+MAX_REQUEST_BYTES = 1_046_528  # Azure Event Hubs refuses more
+# A failure that is not tried again for this long is of a partition that has gone to another instance, or is deleted.
+LAPSE_S = 5
+# A broker that wakes from a freeze lacks the latest records, and for a moment still takes itself for their leader.
+DOUBT_S = 3
+REFETCHES = 3
+EARLIEST, LATEST = -2, -1
 _ALL_REPLICAS = -1
-_UNREACHABLE = (
-    errors.NodeNotReadyError,
-    errors.KafkaConnectionError,
-    errors.RequestTimedOutError,
-    errors.LeaderNotAvailableError,
-    errors.GroupCoordinatorNotAvailableError,
-    TimeoutError,
-)
-
-# aiokafka has no setting for this. Asking where a topic is would bring it back after its owner has deleted it.
-aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
+# The most that a produce request's header takes, and each batch's entry besides its topic's name.
+_HEADER_BYTES, _ENTRY_BYTES = 256, 14
 
 log = structlog.get_logger()
 Batch = tuple[TopicPartition, bytes]
@@ -56,40 +48,11 @@ class Fetched(NamedTuple):
     place: TopicPartition
     asked_offset: int
     records: Records
-    end_offset: int
-    asked_ms: int  # when the request left: whatever had been written by then is below `end_offset`
+    end_offset: int  # of what may be read: the last stable offset
+    asked_ms: int  # when the request left: whatever had been written by then is below `high_watermark`
     started_over: bool = False  # `asked_offset` is not in the partition any more; go on from its earliest
-
-
-class Troubles:
-    """What is failing now, by activity. Each cause is logged when it has lasted a moment, and when it ends."""
-
-    def __init__(self) -> None:
-        self.lasting: dict[str, str] = {}
-        self._since: dict[str, float] = {}
-
-    def begin(self, activity: str, error: object, at_once: bool = False) -> float:
-        """Returns for how many seconds it has been failing."""
-        cause = _cause(error)
-        failing_s = time.monotonic() - self._since.setdefault(activity, time.monotonic())
-        if at_once or failing_s >= TROUBLE_AFTER_S:
-            if cause not in self.lasting.values():
-                log.error(f"cannot {activity}; trying until it works", cause=cause)
-            self.lasting[activity] = cause
-        return failing_s
-
-    def end(self, activity: str) -> None:
-        if list(self.lasting.values()).count(self.lasting.get(activity, "")) == 1:
-            log.info(f"can {activity} again", after_s=round(time.monotonic() - self._since[activity]))
-        self.forget(activity)
-
-    def forget(self, activity: str) -> None:
-        self._since.pop(activity, None)
-        self.lasting.pop(activity, None)
-
-
-def _cause(error: object) -> str:
-    return "the broker is unreachable" if isinstance(error, _UNREACHABLE) else str(error).rstrip(": ")
+    high_watermark: int = 0  # above `end_offset` while a transaction is open
+    topic_id: bytes = b""  # empty if the broker has none
 
 
 class Wire:
@@ -98,9 +61,14 @@ class Wire:
     def __init__(self, settings: Settings, topics: Iterable[str], patience_s: float = float("inf")) -> None:
         self.troubles = Troubles()
         self._settings, self._topics, self._patience_s = settings, set(topics), patience_s
+        self._failed_at: dict[str, float] = {}  # by activity
+        self._silent: set[int] = set()
+        self._doubted: dict[TopicPartition, float] = {}
+        self._refetches: dict[TopicPartition, int] = {}
 
     async def __aenter__(self) -> Self:
-        self._client = AIOKafkaClient(
+        self._client = Client(
+            on_watch=self._review,
             bootstrap_servers=clients.servers(self._settings),
             client_id=self._settings.prefix,
             request_timeout_ms=REQUEST_LIMIT_MS,
@@ -124,6 +92,16 @@ class Wire:
 
     async def all_topics(self) -> set[str]:
         return (await self._client.fetch_all_metadata()).topics()
+
+    async def unreadable(self, topics: Collection[str]) -> set[str]:
+        """Those that this user may not read. Any broker says so, before it looks at the offset or at who leads."""
+        request = AskRecords({TopicPartition(topic, 0): 2**62 for topic in topics}, Metadata(None, {}, {}), 0, 0, 1, 1)
+        answers = await self._client.ask_any(request, request.read) if topics else []
+        return {one.place.topic for one in answers if one.code == errors.TopicAuthorizationFailedError.errno}
+
+    def reconnect(self) -> None:
+        """Requests under way fail, and are made again as after any broken connection."""
+        self._client.disconnect()
 
     def partition_count(self, topic: str) -> int:
         return len(self._client.cluster.partitions_for_topic(topic) or ())
@@ -152,14 +130,16 @@ class Wire:
             by_leader: dict[int, dict[TopicPartition, bytes]] = defaultdict(dict)
             for place, indexes in waiting.items():
                 by_leader[self.leader(place)][place] = batches[indexes[0]][1]
-            answers = await asyncio.gather(*(self._produce(node, own, lane) for node, own in by_leader.items()))
+            answers = await asyncio.gather(
+                *(self._produce(node, some, lane) for node, own in by_leader.items() for some in _requests(own))
+            )
             failures = {}
             for place, answer in (item for own in answers for item in own.items()):
                 activity = f"write to {place.topic} [{place.partition}]"
                 if isinstance(answer, Exception):
                     failures[activity] = answer
                     continue
-                self.troubles.end(activity)
+                self._succeeded(activity)
                 offsets[waiting[place].popleft()] = answer
                 if not waiting[place]:
                     del waiting[place]
@@ -170,13 +150,14 @@ class Wire:
     async def _produce(
         self, node: int, batches: Mapping[TopicPartition, bytes], lane: str
     ) -> dict[TopicPartition, int | Exception]:
-        topics = _by_topic((place, (batch,)) for place, batch in batches.items())
+        topics = by_topic((place, (batch,)) for place, batch in batches.items())
         try:
-            response = await self._ask(node, ProduceRequest(None, _ALL_REPLICAS, REQUEST_LIMIT_MS, topics), lane)
+            request = ProduceRequest(None, _ALL_REPLICAS, REQUEST_LIMIT_MS, topics)
+            response = await self._ask(node, request, lane, batches)
         except errors.KafkaError as error:
             return dict.fromkeys(batches, error)
         return {
-            TopicPartition(topic, partition): errors.for_code(code)() if code else offset
+            TopicPartition(topic, partition): error_for(code) if code else offset
             for topic, partitions in response.topics
             for partition, code, offset, *_ in partitions
         }
@@ -185,61 +166,118 @@ class Wire:
         self, node: int, offsets: Mapping[TopicPartition, int], wait_ms: int, lane: str, min_bytes: int = 1
     ) -> list[Fetched]:
         """One request to the leader of these partitions. Those that fail are left out, to be asked for again."""
-        asked_ms, activity = now_ms(), f"read {lane} from Kafka"
-        topics = _by_topic((place, (max(offset, 0), PARTITION_FETCH_BYTES)) for place, offset in offsets.items())
-        fetched, failure = [], None
+        asked_ms, metadata = now_ms(), self._client.metadata
+        asked = {place: max(offset, 0) for place, offset in offsets.items()}
+        request = AskRecords(asked, metadata, wait_ms, min_bytes, FETCH_BYTES, PARTITION_FETCH_BYTES)
+        fetched, failures = [], {}
         try:
-            request = FetchRequest(wait_ms, min_bytes, FETCH_BYTES, _READ_COMMITTED, topics)
-            response = await self._ask(node, request, lane)
-            for topic, partitions in response.topics:
-                for partition, code, _, end_offset, *rest in partitions:
-                    place = TopicPartition(topic, partition)
-                    offset = offsets[place]
-                    if code == errors.OffsetOutOfRangeError.errno:
-                        earliest = await self._earliest(node, place, lane)
-                        fetched.append(Fetched(place, offset, unpack(b"", earliest), earliest + 1, asked_ms, True))
-                    elif code:
-                        failure = errors.for_code(code)(topic)
-                    else:
-                        aborted = next((field for field in rest if isinstance(field, list)), ())
-                        records = unpack(rest[-1] or b"", max(offset, 0), aborted)
-                        fetched.append(Fetched(place, offset, records, end_offset, asked_ms))
+            answers = request.read(await self._ask(node, request, lane, offsets))
         except errors.KafkaError as error:
-            failure = error
-        if failure is None:
-            self.troubles.end(activity)
-        else:
-            await self._back_off({activity: failure}, 0 if any(one.records.values for one in fetched) else RETRY_S)
+            answers, failures = [], dict.fromkeys(map(_reading, offsets), error)
+        for answer in answers:
+            place, topic_id = answer.place, metadata.topic_ids.get(answer.place.topic, b"")
+            try:
+                fetched.append(await self._read(node, answer, offsets[place], asked_ms, topic_id, lane))
+            except errors.KafkaError as error:
+                failures[_reading(place)] = error
+            else:
+                if self._failed_at:
+                    self._succeeded(_reading(place))
+        if failures:
+            await self._back_off(failures, 0 if any(one.records.values for one in fetched) else RETRY_S)
         return fetched
 
-    async def _earliest(self, node: int, place: TopicPartition, lane: str) -> int:
-        request = OffsetRequest(-1, _READ_COMMITTED, _by_topic([(place, (EARLIEST,))]))
-        [(_, [(_, code, _, offset, *_)])] = (await self._ask(node, request, lane)).topics
-        if code:
-            raise errors.for_code(code)(place.topic)
-        return offset
+    async def _read(
+        self, node: int, answer: FetchAnswer, offset: int, asked_ms: int, topic_id: bytes, lane: str
+    ) -> Fetched:
+        place = answer.place
+        if answer.code == errors.OffsetOutOfRangeError.errno:
+            earliest = (await self.offsets(node, [place], EARLIEST, lane)).get(place)
+            if earliest is None:
+                raise errors.NotLeaderForPartitionError
+            if earliest <= offset and time.monotonic() < self._doubted.setdefault(place, time.monotonic()) + DOUBT_S:
+                raise errors.OffsetOutOfRangeError(place.topic)
+            return Fetched(place, offset, unpack(b"", earliest), earliest + 1, asked_ms, True, earliest + 1, topic_id)
+        self._doubted.pop(place, None)
+        if answer.code:
+            raise error_for(answer.code, place.topic)
+        records = self._unpack(answer, max(offset, 0))
+        # Some brokers have no transactions, and give no last stable offset.
+        end_offset = answer.high_watermark if answer.last_stable_offset < 0 else answer.last_stable_offset
+        return Fetched(place, offset, records, end_offset, asked_ms, False, answer.high_watermark, topic_id)
+
+    def _unpack(self, answer: FetchAnswer, offset: int) -> Records:
+        """A damaged batch is fetched again, in case it was damaged on the way. If it stays so, it is passed over."""
+        refetches = self._refetches.pop(answer.place, 0)
+        try:
+            return unpack(answer.data, offset, answer.aborted, strict=True)
+        except DamagedBatch as damage:
+            if refetches < REFETCHES:
+                self._refetches[answer.place] = refetches + 1
+                raise errors.CorruptRecordException(str(damage)) from None
+            topic, partition = answer.place
+            log.error("passing over a damaged record batch", topic=topic, partition=partition, cause=str(damage))
+            return unpack(answer.data, offset, answer.aborted)
+
+    async def offsets(
+        self, node: int, places: Collection[TopicPartition], which: int, lane: str, isolation: int = READ_COMMITTED
+    ) -> dict[TopicPartition, int]:
+        """The EARLIEST or the LATEST, from their leader. Partitions that fail are left out."""
+        request = OffsetRequest(-1, isolation, by_topic((place, (which,)) for place in places))
+        return {
+            TopicPartition(topic, partition): offset
+            for topic, partitions in (await self._ask(node, request, lane, places)).topics
+            for partition, code, _, offset, *_ in partitions
+            if not code
+        }
 
     async def delete_before(self, place: TopicPartition, offset: int, lane: str) -> None:
-        request = DeleteRecordsRequest(_by_topic([(place, (offset,))]), REQUEST_LIMIT_MS)
-        [(_, [(_, _, code, *_)], *_)] = (await self._ask(self.leader(place), request, lane)).topics
+        request = DeleteRecordsRequest(by_topic([(place, (offset,))]), REQUEST_LIMIT_MS)
+        [(_, [(_, _, code, *_)], *_)] = (await self._ask(self.leader(place), request, lane, [place])).topics
         if code:
-            raise errors.for_code(code)(place.topic)
+            raise error_for(code, place.topic)
 
-    async def _ask(self, node: int, request: Any, lane: str) -> Any:
+    async def _ask(self, node: int, request: Any, lane: str, places: Collection[TopicPartition]) -> Any:
         if node < 0:
             raise errors.LeaderNotAvailableError()
-        return await self._client.send(node, request, group=lane)
+        return await self._client.send(node, request, group=lane, places=places)
 
     async def _back_off(self, failures: Mapping[str, Exception], pause_s: float = RETRY_S) -> None:
         for activity, error in failures.items():
+            self._failed_at[activity] = time.monotonic()
             if self.troubles.begin(activity, error) > self._patience_s:
-                raise TocsinError(f"cannot {activity}: {_cause(error)}")
+                raise TocsinError(f"cannot {activity}: {cause_of(error)}")
         self._client.force_metadata_update()
         await asyncio.sleep(pause_s)
 
+    def _succeeded(self, activity: str) -> None:
+        if self._failed_at.pop(activity, None):
+            self.troubles.end(activity)
 
-def _by_topic(rows: Iterable[tuple[TopicPartition, tuple[Any, ...]]]) -> list[tuple[str, list[Any]]]:
-    topics = defaultdict(list)
-    for place, fields in rows:
-        topics[place.topic].append((place.partition, *fields))
-    return list(topics.items())
+    def _review(self, silent: set[int]) -> None:
+        for node in silent:
+            self.troubles.begin(f"use broker {node}", "a request to it hangs")
+        for node in self._silent - silent:
+            self.troubles.end(f"use broker {node}")
+        self._silent = silent
+        for activity, failed_at in list(self._failed_at.items()):
+            if not silent and time.monotonic() > failed_at + LAPSE_S:
+                del self._failed_at[activity]
+                self.troubles.forget(activity)
+
+
+def _reading(place: TopicPartition) -> str:
+    return f"read {place.topic} [{place.partition}]"
+
+
+def _requests(batches: Mapping[TopicPartition, bytes]) -> Iterator[dict[TopicPartition, bytes]]:
+    """The batches for one broker, in as few requests as stay within the limit."""
+    request: dict[TopicPartition, bytes] = {}
+    size = _HEADER_BYTES
+    for place, batch in batches.items():
+        entry_bytes = _ENTRY_BYTES + len(place.topic) + len(batch)
+        if request and size + entry_bytes > MAX_REQUEST_BYTES:
+            yield request
+            request, size = {}, _HEADER_BYTES
+        request[place], size = batch, size + entry_bytes
+    yield request

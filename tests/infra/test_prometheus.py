@@ -14,12 +14,19 @@ RULES = INFRA / "prometheus-rules.yml"
 HEALTHY = {
     **{"ready": "1x30", "lag_seconds": "1x30", "series": "80x30", "series_limit": "100x30"},
     **{"samples_scored_total": "0+1000x30", "rejected_total": "0+1x30", "workers_replaced_total": "0x20 1x9"},
-    **{"series_set_aside": "0x30", "models_refused": "0x30"},
+    **{
+        "series_set_aside": "0x30",
+        "models_refused": "0x30",
+        "stalled_partitions": "0x5 1 0x23",
+        "unreadable_topics": "0x30",
+    },
 }
 FAULTS = [
     ({}, []),
     ({"ready": "0x30"}, ["TocsinDown", "TocsinInstanceNotReady"]),
     ({"ready": "1x5 stale"}, ["TocsinDown"]),
+    ({"stalled_partitions": "2x30", "ready": "0x30"}, ["TocsinStalled"]),
+    ({"unreadable_topics": "1x30"}, ["TocsinTopicUnreadable"]),
     ({"lag_seconds": "0+30x30"}, ["TocsinLagging"]),
     ({"samples_scored_total": "0x30"}, ["TocsinRejectingInput"]),
     ({"series": "95x30"}, ["TocsinNearSeriesLimit"]),

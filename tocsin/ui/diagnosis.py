@@ -1,7 +1,7 @@
 """Why there are no alerts, in sentences. `tocsin status` prints them, and the page shows them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from stream.engine.silence import INPUT
@@ -10,6 +10,7 @@ from stream.kafka.wire import now_ms
 from tocsin.ui.watcher import Watcher
 
 LAGGING_MS = 30_000
+NAMED_PARTITIONS = 5
 RECENT_MS = 15 * 60_000
 # Some series are always new, and no news.
 WARMING_SHARE = 0.1
@@ -31,6 +32,11 @@ def in_words(duration_ms: float) -> str:
     return f"{max(0, duration_ms) // 1000:.0f} s"
 
 
+def _listed(places: Collection[tuple[str, int]]) -> str:
+    named = ", ".join(f"{topic} [{partition}]" for topic, partition in sorted(places)[:NAMED_PARTITIONS])
+    return named if len(places) <= NAMED_PARTITIONS else f"{named} and {len(places) - NAMED_PARTITIONS:,} more"
+
+
 def diagnose(watcher: Watcher) -> Iterator[Finding]:
     """In the order in which samples travel."""
     settings, survey, topics = watcher.settings, watcher.survey, watcher.topics
@@ -45,13 +51,22 @@ def diagnose(watcher: Watcher) -> Iterator[Finding]:
         return
     if not survey.instances:
         yield Finding(True, "No pipeline is running. Start `tocsin run`.")
+    elif survey.stalled_s:
+        text = f"The pipeline has made no progress in {_listed(survey.stalled_s)}"
+        waited = in_words(1000 * max(survey.stalled_s.values()))
+        yield Finding(True, f"{text} for {waited}, though input waits. Its /readyz and its log say more.")
     elif survey.lag_ms > LAGGING_MS:
         yield Finding(False, f"The pipeline is {in_words(survey.lag_ms)} behind, and alerts come that much later.")
-    if missing := [topic for topic in named_inputs(settings) if topic not in survey.inputs]:
+    if survey.behind_transaction and (survey.stalled_s or survey.lag_ms > LAGGING_MS):
+        yield Finding(False, f"A producer's open transaction holds up {_listed(survey.behind_transaction)}.")
+    if survey.unreadable:
+        text = f"This user may not read {', '.join(sorted(survey.unreadable))}, so nothing there is scored."
+        yield Finding(True, f"{text} Grant it Read, or leave that out of the inputs.")
+    if missing := [topic for topic in named_inputs(settings) if topic not in {*survey.inputs, *survey.unreadable}]:
         yield Finding(
             not survey.inputs, f"There is no input topic {', '.join(missing)}. Are these the pipeline's settings?"
         )
-    elif not survey.inputs:
+    elif not survey.inputs and not survey.unreadable:
         yield Finding(True, "No topic matches the inputs' patterns.")
     if survey.inputs and not survey.records(survey.inputs):
         yield Finding(True, f"Nothing has been sent to {' or '.join(survey.inputs)}.")

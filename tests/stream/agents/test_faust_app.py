@@ -3,6 +3,7 @@
 import asyncio
 import weakref
 from contextlib import asynccontextmanager
+from functools import partial
 
 import pytest
 from aiokafka.errors import KafkaError
@@ -21,6 +22,8 @@ class Member:
     async def route(self, fetch):
         if isinstance(fetch, Exception):
             raise fetch
+        if isinstance(fetch, asyncio.Event):
+            await fetch.wait()
         self.calls.append(("route", fetch))
 
     async def score(self, fetch):
@@ -98,6 +101,38 @@ def test_an_exception_in_an_agent_is_reported_and_nothing_after_it_is_handled(de
             assert not any(delivery.done() for delivery in deliveries)
             for delivery in deliveries:
                 delivery.cancel()
+
+    deployment.run(scenario())
+
+
+def test_fetches_that_a_rebalance_overtakes_are_handled_all_the_same(deployment):
+    async def scenario():
+        async with asyncio.timeout(LIMIT_S), joined(deployment) as (app, member, _, _):
+            fetches = [busy := asyncio.Event(), "queued", "queued too"]
+            deliveries = asyncio.gather(*(app.deliver(deployment.source, fetch) for fetch in fetches))
+            app.rejoin()
+            await member.assignments.get()
+            busy.set()
+            await deliveries
+            assert [fetch for call, fetch in member.calls if call == "route"] == fetches
+
+    deployment.run(scenario())
+
+
+def test_a_cancelled_delivery_frees_its_agent_and_is_undone(deployment):
+    async def scenario():
+        async with asyncio.timeout(LIMIT_S), joined(deployment) as (app, member, _, _):
+            undone, fetches = [], ["done", asyncio.Event(), "queued"]
+            deliveries = [
+                asyncio.create_task(app.deliver(deployment.source, fetch, partial(undone.append, fetch)))
+                for fetch in fetches
+            ]
+            await deliveries[0]
+            for delivery in deliveries:
+                delivery.cancel()
+            await app.deliver(deployment.source, "next")
+            assert undone == fetches[1:]
+            assert [fetch for call, fetch in member.calls if call == "route"] == ["done", "next"]
 
     deployment.run(scenario())
 

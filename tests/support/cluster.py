@@ -1,0 +1,49 @@
+"""Three real brokers that replicate each other. Each is also a controller."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from tocsin.broker import Broker, Quorum
+
+PROPERTIES = {
+    "offsets.topic.replication.factor": 3,
+    "transaction.state.log.replication.factor": 3,
+    "transaction.state.log.min.isr": 2,
+    # Or a broker that has once been frozen would lead nothing for five minutes.
+    "leader.imbalance.check.interval.seconds": 5,
+}
+
+
+class Cluster:
+    def __init__(self, folder):
+        quorum = Quorum.of(3)
+        self.brokers = {
+            node: Broker(0, folder / str(node), PROPERTIES, quorum=quorum._replace(node=node)) for node in (1, 2, 3)
+        }
+        self.bootstrap = ",".join(broker.bootstrap for broker in self.brokers.values())
+
+    def __enter__(self):
+        try:
+            with ThreadPoolExecutor() as threads:  # none is ready before a majority runs
+                list(threads.map(Broker.start, self.brokers.values()))
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        # The last to stop would wait in vain for a majority to let it go.
+        for broker in self.brokers.values():
+            if hasattr(broker, "process"):
+                broker.process.kill()
+            broker.stop()
+
+    @contextmanager
+    def frozen(self, node):
+        process = self.brokers[node].process
+        process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            process.send_signal(signal.SIGCONT)
