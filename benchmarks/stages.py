@@ -22,6 +22,7 @@ from stream.formats.inputs import Input
 from stream.formats.registry import decoder_for
 from stream.kafka.batches import pack, unpack
 from stream.kafka.log import decode_record
+from stream.layout import Layout
 from stream.memory import collect_rarely, keep_freed_memory
 from stream.records import Progress, Tick
 from stream.settings import Settings
@@ -35,7 +36,7 @@ class Pipeline:
     def __init__(self, series):
         self.seconds, self._now_ms = Counter(), 1_800_000_000_000
         self._load, self._runner, self._encoder = Load(None, series), Runner(), Encoder()
-        self._decoder, self._shaper = decoder_for(Input()), Shaper(Settings().rules())
+        self._decoder, self._shaper = decoder_for(Input()), Shaper(Settings().rules(), Layout(PARTITIONS))
         self._decoder.decode = partial(self._timed, DECODING, self._decoder.decode)
         self._engines = [Engine(Settings(), partial(self._timed, NETWORK, self._runner)) for _ in range(PARTITIONS)]
 
@@ -59,7 +60,7 @@ class Pipeline:
             [(_, batch)] = pack(messages, self._now_ms)
             records = self._timed(BATCHES, unpack, batch, 0)
             arrivals.append(Arrival(("metrics", number), records, self._decoder, self._now_ms, 0))
-        return self._timed(LOG, sort_input, arrivals, self._shaper, PARTITIONS).blocks
+        return self._timed(LOG, sort_input, arrivals, self._shaper).blocks
 
     def _timed(self, stage, work, *arguments, **named):
         """Without the stages that are timed inside it."""

@@ -1,12 +1,14 @@
 """A bounded sample of one group's recent history, from the samples topic."""
 
+import asyncio
 import hashlib
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing, closing, suppress
 
+import kafka
 import numpy as np
-from kafka import KafkaConsumer, TopicPartition
+import structlog
+from aiokafka.structs import TopicPartition
 from kafka.errors import KafkaError
 
 from detectors.base import History
@@ -15,8 +17,9 @@ from stream.engine.order import MAX_AHEAD_MS
 from stream.files.ordering import in_time_order
 from stream.kafka import clients
 from stream.kafka.log import LogError, decode_record
+from stream.kafka.reading import to_end
 from stream.kafka.topics import Topics
-from stream.kafka.wire import now_ms
+from stream.kafka.wire import Wire, now_ms
 from stream.records import Block
 from stream.replay import histories
 from stream.rules import Rules, milliseconds
@@ -34,6 +37,8 @@ REMEMBERED_KEYS = 500_000
 # Records fetched in one go, at first and at most.
 FIRST_STRIDE, MAX_STRIDE = 64, 50_000
 STALL_LIMIT_S = 60
+
+log = structlog.get_logger()
 
 
 class _Ranks(dict[bytes, float]):
@@ -125,57 +130,64 @@ def _concatenated(parts: Sequence[Samples]) -> Samples:
 def recent_history(settings: Settings, group: str, rng: np.random.Generator) -> list[History]:
     """Series of the group as its detector was given them, from what was routed within `refresh_history`."""
     reservoir = Reservoir(settings.rules(), group, settings.refresh_samples, rng)
+    asyncio.run(_fill(reservoir, settings, _recent_offsets(settings), rng))
+    return histories((chunk for chunk, _ in in_time_order(reservoir.samples())), settings, shaped=True)
+
+
+def _recent_offsets(settings: Settings) -> list[range]:
+    """Of each partition."""
     topic = Topics.of(settings).samples
     try:
-        # Without a C library the client's checksums would take most of the time.
-        with closing(clients.consumer(settings, check_crcs=False)) as consumer:
-            places = [TopicPartition(topic, number) for number in sorted(consumer.partitions_for_topic(topic) or ())]
+        with closing(clients.consumer(settings)) as consumer:
+            places = [kafka.TopicPartition(topic, one) for one in sorted(consumer.partitions_for_topic(topic) or ())]
             if not places:
                 raise TocsinError(f"there is no topic {topic} to learn from; `tocsin run` makes and fills it")
             since_ms = max(now_ms() - milliseconds(settings.refresh_history), 0)
             firsts, ends = consumer.offsets_for_times(dict.fromkeys(places, since_ms)), consumer.end_offsets(places)
-            allowance = READ_CELLS
-            for index in rng.permutation(len(places)):
-                # A partition is itself a random choice of series. Few, read far back, beat all of them read briefly.
-                if allowance <= 0 or reservoir.has_dropped_series:
-                    break
-                if first := firsts[place := places[index]]:
-                    offsets = range(first.offset, ends[place])
-                    allowance -= _read_back(consumer, place, offsets, reservoir, allowance, READ_CELLS // len(places))
     except KafkaError as error:
         raise TocsinError(f"cannot read {topic}: {error}") from None
-    return histories((chunk for chunk, _ in in_time_order(reservoir.samples())), settings, shaped=True)
+    return [range(first.offset, ends[place]) if (first := firsts[place]) else range(0) for place in places]
 
 
-def _read_back(
-    consumer: KafkaConsumer, place: TopicPartition, offsets: range, reservoir: Reservoir, allowance: int, search: int
+async def _fill(reservoir: Reservoir, settings: Settings, offsets: list[range], rng: np.random.Generator) -> None:
+    topic, allowance = Topics.of(settings).samples, READ_CELLS
+    async with Wire(settings, [topic], STALL_LIMIT_S) as wire:
+        for number in rng.permutation(len(offsets)).tolist():
+            # A partition is itself a random choice of series. Few, read far back, beat all of them read briefly.
+            if allowance <= 0 or reservoir.has_dropped_series:
+                break
+            place, search = TopicPartition(topic, number), READ_CELLS // len(offsets)
+            allowance -= await _read_back(wire, place, offsets[number], reservoir, allowance, search)
+
+
+async def _read_back(
+    wire: Wire, place: TopicPartition, offsets: range, reservoir: Reservoir, allowance: int, search: int
 ) -> int:
     """Read the newest first, for `search` cells or, once the group turns up, `allowance`. Returns what was spent."""
-    consumer.assign([place])
     spent, found, stride = 0, False, FIRST_STRIDE
     while offsets and spent < (allowance if found else min(search, allowance)):
         spent_before = spent
-        for offset, value in _records(consumer, place, offsets[-stride:]):
-            spent += RECORD_CELLS
-            with suppress(LogError):  # someone's stray message, which the instances have passed over too
-                if isinstance(record := decode_record(value), Block):
-                    found |= reservoir.add(record, offset)
-                    spent += len(record.samples)
-            if spent >= allowance:
-                break
+        async with aclosing(_records(wire, place, offsets[-stride:])) as records:
+            async for offset, value in records:
+                spent += RECORD_CELLS
+                with suppress(LogError):  # someone's stray message, which the instances have passed over too
+                    if isinstance(record := decode_record(value), Block):
+                        found |= reservoir.add(record, offset)
+                        spent += len(record.samples)
+                if spent >= allowance:
+                    break
         offsets = offsets[:-stride]
         affordable = stride * (allowance - spent) // max(spent - spent_before, 1)
         stride = max(min(2 * stride, MAX_STRIDE, affordable), FIRST_STRIDE)
     return spent
 
 
-def _records(consumer: KafkaConsumer, place: TopicPartition, offsets: range) -> Iterator[tuple[int, bytes]]:
-    consumer.seek(place, offsets.start)
-    deadline = time.monotonic() + STALL_LIMIT_S
-    while consumer.position(place, STALL_LIMIT_S * 1000) in offsets:
-        for record in consumer.poll(timeout_ms=1000).get(place, []):
-            if record.offset in offsets:
-                yield record.offset, record.value
-            deadline = time.monotonic() + STALL_LIMIT_S
-        if time.monotonic() > deadline:
-            raise TocsinError(f"cannot read {place.topic}: the broker has sent nothing for {STALL_LIMIT_S} s")
+async def _records(wire: Wire, place: TopicPartition, offsets: range) -> AsyncGenerator[tuple[int, bytes], None]:
+    async for fetched in to_end(wire, place, offsets.start, "history", offsets.stop):
+        records = fetched.records
+        for offset, why in records.unreadable:
+            if offset in offsets:
+                log.warning("passing over some history", partition=place.partition, offset=offset, cause=why)
+        for offset, value in zip(records.offsets.tolist(), records.values, strict=True):
+            if value and offset in offsets:
+                yield offset, value

@@ -1,4 +1,6 @@
-"""The score agent's work for one partition of the log, and the order of events that makes it safe:
+"""A lane: the series of one partition of the log that have fast detectors, or those that have slow ones.
+
+Each lane reads the log at its own pace, with its own engine and checkpoints. This order of events makes it safe:
 
 1. Load the checkpoint that the last commit points to.
 2. Replay the log from there, dropping the output of records below the committed offset.
@@ -12,18 +14,20 @@ from bisect import bisect_left
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-import msgspec
 import structlog
-from aiokafka.errors import KafkaError
-from aiokafka.structs import OffsetAndMetadata, TopicPartition
+from aiokafka.structs import TopicPartition
 
 from detectors.base import Infer
 from stream.agents.metrics import Metrics
 from stream.agents.outbox import Outbox, Parcel
-from stream.agents.scoring import Call, EngineFailed, Scoring
+from stream.agents.reconciling import Published, Reconciler
+from stream.agents.score_state import LaneState
+from stream.agents.scoring import Call, EngineFailed, Logged, Role, Scoring
 from stream.agents.supply import Supply
+from stream.events import Alert, Output
 from stream.kafka import checkpoints
 from stream.kafka.fetcher import Cursor
 from stream.kafka.topics import Topics
@@ -42,30 +46,16 @@ MAX_CHECKPOINT_AGE_S = 4 * 3600
 RETRY_FAILED_S = 30
 CAUGHT_UP_MS = 2000
 
+_offset_of = attrgetter("offset")
+
 log = structlog.get_logger()
-
-
-class ScoreState(msgspec.Struct):
-    """Committed with the offset of a partition of the log."""
-
-    partitions: int
-    checkpoint: checkpoints.Pointer | None = None
-    version: int = 1
-
-    @classmethod
-    def of(cls, commit: OffsetAndMetadata | None) -> "ScoreState | None":
-        try:
-            return msgspec.json.decode(commit.metadata, type=cls) if commit else None
-        except msgspec.DecodeError:
-            return None
 
 
 @dataclass(frozen=True)
 class Shared:
-    """What the partitions of one instance have in common."""
+    """What the lanes of one instance have in common."""
 
     settings: Settings
-    partitions: int
     wire: Wire
     outbox: Outbox
     infer: Infer
@@ -73,6 +63,7 @@ class Shared:
     metrics: Metrics
     may_work: asyncio.Event
     wake_fetcher: Callable[[], None]
+    published: Published
 
 
 class Census(NamedTuple):
@@ -84,54 +75,63 @@ class Census(NamedTuple):
 
 
 class Lane:
-    def __init__(self, shared: Shared, number: int, commit: OffsetAndMetadata | None) -> None:
-        topics = Topics.of(shared.settings)
-        self.number, self.place = number, TopicPartition(topics.samples, number)
-        self.name = "fast"
+    def __init__(self, shared: Shared, role: Role, state: LaneState) -> None:
+        topics, number = Topics.of(shared.settings), role.number
+        self.role, self.number, self.place = role, number, TopicPartition(topics.samples, number)
+        self.name, self.is_slow = role.name, role.is_slow
         self.cursor = Cursor(self.place, has_room=False)
         self.working = asyncio.Lock()
         self.census = Census()
         self.recovered = False
         self.offset = 0  # the engine has had all records below it
-        self.published = commit.offset if commit else 0
-        state = ScoreState.of(commit)
-        self.pointer = self.committed_pointer = state.checkpoint if state else None
+        self.published = state.published
+        self.pointer = self.committed_pointer = state.checkpoint
         # Those that a recovery may need: of the committed checkpoint, and of every switch since.
         self.needed_models: set[str] = set()
 
         self._shared, self._checkpoints = shared, TopicPartition(topics.checkpoints, number)
-        self._thread = ThreadPoolExecutor(1, f"engine-{number}")
+        self._thread = ThreadPoolExecutor(1, f"{role.name}-{number}")
+        self._log = log.bind(partition=number, lane=role.name)
+        self._reconcile_anew()
         self._scoring: Scoring | None = None
-        self._inbox: list[tuple[int, int, bytes | None]] = []
+        self._inbox: list[Logged] = []
         self._jump: Fetched | None = None
         self._arrived = asyncio.Event()
         self._wary = range(0)
         self._saving: asyncio.Task[None] | None = None
         self._saved_at, self._unsaved_values, self._must_save = time.monotonic(), 0, False
         self._series_bytes = GUESSED_SERIES_BYTES
-        self._pruned_for, self._saved_models = self.pointer, set[str]()
+        self._saved_models = set[str]()
         self._began, self._latest_call = time.monotonic(), range(0)
 
-    def adopt(self, commit: OffsetAndMetadata | None) -> bool:
+    def adopt(self, state: LaneState) -> bool:
         """After a rebalance: whether this engine can go on. It can unless another owner has checkpointed meanwhile."""
-        state = ScoreState.of(commit)
-        theirs = state.checkpoint if state else None
+        theirs = state.checkpoint
         if theirs and theirs != self.pointer and (not self.pointer or theirs.last > self.pointer.last):
             return False
-        self.published = max(self.published, commit.offset if commit else 0)
+        self.published = max(self.published, state.published)
+        self._reconcile_anew()
         self.recovered &= self.offset >= self.published
         return True
 
-    def commit(self) -> OffsetAndMetadata:
-        state = ScoreState(self._shared.partitions, self.pointer)
-        return OffsetAndMetadata(self.published, msgspec.json.encode(state).decode())
+    @property
+    def state(self) -> LaneState:
+        return LaneState(self.published, self.pointer)
+
+    def note_committed(self, state: LaneState) -> None:
+        if self.committed_pointer != state.checkpoint == self.pointer:
+            self.needed_models = self._saved_models | set(self.census.models.values())
+        self.committed_pointer = state.checkpoint
+
+    def request_checkpoint(self) -> None:
+        self._must_save |= not self._saving and self.pointer == self.committed_pointer
 
     def is_caught_up(self) -> bool:
         return self.recovered and (self.waiting_since_ms or now_ms()) > now_ms() - CAUGHT_UP_MS
 
     @property
     def waiting_since_ms(self) -> int | None:
-        return self._inbox[0][1] if self._inbox else None
+        return self._inbox[0].time_ms if self._inbox else None
 
     @property
     def inferring(self) -> bool:
@@ -145,9 +145,13 @@ class Lane:
 
     def receive(self, fetched: Fetched) -> None:
         records = fetched.records
-        self._inbox += zip(records.offsets.tolist(), records.times_ms.tolist(), records.values, strict=True)
+        arrived = list(map(Logged, records.offsets.tolist(), records.times_ms.tolist(), records.values))
+        arrived += [Logged(offset, fetched.asked_ms, None, why) for offset, why in records.unreadable]
+        self._inbox += sorted(arrived, key=_offset_of)
         if fetched.started_over:
             self._jump = fetched
+        else:
+            self._reconciler.note_end(fetched.end_offset, fetched.asked_ms)
         if self._inbox or self._jump:
             self._arrived.set()
         self._update_room()
@@ -164,7 +168,7 @@ class Lane:
 
     @property
     def _activity(self) -> str:
-        return f"score partition {self.number}"
+        return f"score {'the slow series of ' * self.is_slow}partition {self.number}"
 
     async def _in_thread(self, work: Callable[..., Any], *arguments: Any) -> Any:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
@@ -179,10 +183,10 @@ class Lane:
             try:
                 chunks = await checkpoints.read(shared.wire, self._checkpoints, self.pointer)
             except checkpoints.CheckpointLost as error:
-                log.error("checkpoint lost; rebuilding from recent samples", partition=self.number, cause=str(error))
+                self._log.error("checkpoint lost; rebuilding from recent samples", cause=str(error))
                 shared.metrics.checkpoints_lost.inc()
                 self.offset, self._must_save = self.pointer.earlier_log_offset, True
-        about = shared.settings, self.number, shared.partitions, shared.infer, shared.supply
+        about = shared.settings, self.role, shared.infer, shared.supply
         self._scoring = await self._in_thread(Scoring, *about, chunks)
         del chunks
         release_freed_memory()
@@ -199,12 +203,13 @@ class Lane:
             if not self.recovered and self.offset >= self.published:
                 self.recovered, took_s = True, time.monotonic() - self._began
                 self._shared.metrics.recovery.observe(took_s)
-                log.info("took over", partition=self.number, series=self.census.series, seconds=round(took_s, 2))
+                self._log.info("took over", series=self.census.series, seconds=round(took_s, 2))
             await self._arrived.wait()
             await self._shared.may_work.wait()
             try:
                 async with self.working:
                     await (self._score_some() if self._inbox else self._take_jump())
+                    await self._reconcile()
                     if self._checkpoint_is_due():
                         await self._begin_checkpoint()
             except EngineFailed as failure:
@@ -217,14 +222,14 @@ class Lane:
 
     async def _score_some(self) -> None:
         # A call lies wholly on one side of the committed offset, and of either end of what has failed.
-        first = self._inbox[0][0]
+        first = self._inbox[0].offset
         edges = [edge for edge in (self.published, self._wary.start, self._wary.stop) if edge > first]
-        entries = self._inbox[: bisect_left(self._inbox, (min(edges),))] if edges else self._inbox[:]
+        entries = self._inbox[: bisect_left(self._inbox, min(edges), key=_offset_of)] if edges else self._inbox[:]
         is_new, is_wary = first >= self.published, first in self._wary
         call, parcel = await self._in_thread(self._score, entries, is_new, is_wary)
         await self._shared.outbox.send(parcel)
         del self._inbox[: call.taken]
-        self.offset = entries[call.taken - 1][0] + 1
+        self.offset = entries[call.taken - 1].offset + 1
         self.published = max(self.published, self.offset)
         self._unsaved_values += call.values
         self._take_census()
@@ -235,35 +240,57 @@ class Lane:
             self._shared.metrics.batch_size.observe(call.values)
             self._shared.metrics.latency.observe(max(0, now_ms() - call.routed_ms) / 1000)
 
-    def _score(self, entries: list[tuple[int, int, bytes | None]], is_new: bool, is_wary: bool) -> tuple[Call, Parcel]:
+    def _score(self, entries: list[Logged], is_new: bool, is_wary: bool) -> tuple[Call, Parcel]:
         assert self._scoring is not None
         call = self._scoring.decode(entries)
-        self._latest_call = range(entries[0][0], entries[call.taken - 1][0] + 1)
+        self._latest_call = range(entries[0].offset, entries[call.taken - 1].offset + 1)
         output = self._scoring.process_warily(call) if is_wary else self._scoring.process(call)
         return call, self._shared.outbox.parcel(output) if is_new else Parcel()
+
+    async def _reconcile(self) -> None:
+        assert self._scoring is not None
+        reconciler, outbox = self._reconciler, self._shared.outbox
+        if not (self.offset >= self.published and reconciler.is_due(self.offset)):
+            return
+        alerts = await self._in_thread(reconciler.corrections, self._scoring.engine.open_alerts)
+        # If the partition was another's meanwhile, then the topic is right and this engine is behind.
+        if alerts and reconciler is self._reconciler and outbox.lease.is_held():
+            ended = sum(alert.state == "resolved" for alert in alerts)
+            self._log.warning("correcting the alerts topic", ended=ended, fired=len(alerts) - ended)
+            await outbox.send(await self._in_thread(outbox.parcel, Output(alerts=alerts)))
+        elif alerts:
+            self._reconcile_anew()
+
+    def _reconcile_anew(self) -> None:
+        self._reconciler = Reconciler(self._shared.published, self.number, self._is_own)
+
+    def _is_own(self, alert: Alert) -> bool:
+        assert self._scoring is not None
+        return self._scoring.is_own(alert)
 
     async def _note_failure(self, failure: EngineFailed) -> None:
         if self._latest_call.start in self._wary:
             self._shared.wire.troubles.begin(self._activity, str(failure), at_once=True)
             await asyncio.sleep(RETRY_FAILED_S)
         else:
-            log.warning("a batch keeps failing; looking for the series at fault", cause=str(failure))
+            self._log.warning("a batch keeps failing; looking for the series at fault", cause=str(failure))
             self._wary = self._latest_call
 
     async def _take_jump(self) -> None:
         assert self._jump is not None
         asked, earliest = self._jump.asked_offset, self._jump.records.next_offset
         if earliest <= asked:
-            log.error("the samples topic has lost its latest records", partition=self.number)
+            self._log.error("the samples topic has lost its latest records")
             self.published = earliest
         elif asked or self.published:
-            log.error("Kafka deleted samples that were still needed", partition=self.number, records=earliest - asked)
+            self._log.error("Kafka deleted samples that were still needed", records=earliest - asked)
             self._shared.metrics.skipped.labels(self.place.topic).inc(max(0, earliest - self.published))
         self.offset, self.published, self._jump = earliest, max(self.published, earliest), None
         self._must_save = True
+        self._reconcile_anew()
 
     def _update_room(self) -> None:
-        had_room, size = self.cursor.has_room, sum(len(value or b"") for _, _, value in self._inbox)
+        had_room, size = self.cursor.has_room, sum(len(value or b"") for _, _, value, _ in self._inbox)
         self.cursor.has_room = size < INBOX_BYTES and not self._jump
         if self.cursor.has_room and not had_room:
             self._shared.wake_fetcher()
@@ -271,8 +298,7 @@ class Lane:
     def _take_census(self) -> None:
         assert self._scoring is not None
         engine, set_aside = self._scoring.engine, len(self._scoring.extras.set_aside)
-        counts = engine.series_count, self._scoring.series_limit, engine.held_count
-        self.census = Census(*counts, set_aside, engine.models)
+        self.census = Census(engine.series_count, engine.max_series, engine.held_count, set_aside, engine.models)
         self.needed_models.update(engine.models.values())
 
     def _checkpoint_is_due(self) -> bool:
@@ -321,16 +347,3 @@ class Lane:
                 await self._begin_checkpoint()
                 assert self._saving is not None
                 await self._saving
-
-    async def prune(self) -> None:
-        """Delete the checkpoints before the committed one."""
-        pointer = self.committed_pointer
-        if pointer is None or pointer == self._pruned_for:
-            return
-        self._pruned_for = pointer
-        if pointer == self.pointer:
-            self.needed_models = self._saved_models | set(self.census.models.values())
-        try:
-            await checkpoints.delete_older(self._shared.wire, self._checkpoints, pointer)
-        except KafkaError as error:
-            log.warning("cannot delete old checkpoints; retention will", partition=self.number, cause=str(error))

@@ -1,20 +1,26 @@
 """The score agent: the partitions of the log that this instance owns, their commits and their models."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
 from typing import Protocol
 
 import structlog
+from aiokafka.errors import KafkaError
 from aiokafka.structs import OffsetAndMetadata, TopicPartition
 
 from detectors.errors import TocsinError
-from stream.agents.lane import Lane, ScoreState, Shared
+from detectors.registry import entry
+from stream.agents.lane import Lane, Shared
 from stream.agents.metrics import Metrics
 from stream.agents.outbox import Outbox
+from stream.agents.reconciling import Published
+from stream.agents.score_state import LaneState, ScoreState, commit_of
+from stream.agents.scoring import Role
 from stream.agents.sorting import Sorter
 from stream.agents.supply import Supply
+from stream.kafka import checkpoints
 from stream.kafka.fetcher import Cursor, Fetch, Fetcher
-from stream.kafka.log import NewerFormat
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Wire
 from stream.records import Record, Switch
@@ -22,6 +28,10 @@ from stream.settings import Settings
 from stream.workers.pool import Pool
 
 PRUNE_S = 1
+READ_ALERTS_S = 2
+# The checkpoints topic can only be cut from its start, so one lane's old checkpoint keeps all later ones of the other.
+# It is replaced once they take this many times the room that is needed.
+KEPT_CHECKPOINTS = 3
 
 Commits = Mapping[TopicPartition, OffsetAndMetadata]
 
@@ -50,32 +60,42 @@ class ScoreAgent:
         """`deliver` leads to `receive`. `announce` writes to the log. `spawn` starts a task that must never end."""
         self.supply = Supply(settings, pool)
         self._topics, self._announce, self._spawn = Topics.of(settings), announce, spawn
-        self._partitions: dict[int, Lane] = {}
-        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._settings, self._sorter, self._wire, self._may_work = settings, sorter, wire, may_work
+        self._share = partial(Shared, settings, wire, outbox, pool, self.supply, metrics, may_work, self.wake)
+        # Whether each lane of a partition is slow. One that no rule needs would read the log for nothing.
+        self._speeds = sorted({entry(detector).slow for detector in settings.rules().groups().values()})
+        self._lanes: dict[Role, Lane] = {}
+        self._tasks: dict[Role, asyncio.Task[None]] = {}
+        self._pruned: dict[int, int] = {}  # by partition: the offset of the checkpoints topic that it was cut at
         self._announced: dict[str, str] = {}
         # Each router writes to the log in rounds of its own. A pause of half a round seldom delays a lone one.
         pause_s = settings.batch_wait.total_seconds() / 2
-        self.fetchers: list[Fetcher[Cursor]] = [Fetcher(wire, "samples", self._cursors, deliver, pause_s)]
-        self._shared = Shared(
-            settings, sorter.partitions, wire, outbox, pool, self.supply, metrics, may_work, self.wake
-        )
+        self.fetchers: list[Fetcher[Cursor]] = [
+            Fetcher(wire, "slow samples" if is_slow else "samples", partial(self._cursors, is_slow), deliver, pause_s)
+            for is_slow in self._speeds
+        ]
 
     @property
     def lanes(self) -> list[Lane]:
         """Of all the partitions that are owned here."""
-        return list(self._partitions.values())
+        return list(self._lanes.values())
 
     def places(self) -> list[TopicPartition]:
         """Every partition of the log, whoever owns it."""
-        return [TopicPartition(self._topics.samples, number) for number in range(self._shared.partitions)]
+        return [TopicPartition(self._topics.samples, number) for number in range(self._sorter.partitions)]
 
     async def start(self) -> None:
-        """Before any input is routed, so that it meets the live models."""
+        """After the sorter's, and before any input is routed, so that it meets the live models."""
+        self._shared = self._share(Published(self._wire, self._topics.alerts, self._sorter.layout))
         await self._switch_models()
 
     def chores(self) -> dict[Callable[[], Awaitable[None]], float]:
         """What to call again and again, and the seconds between calls."""
-        return {self.prune: PRUNE_S, self._switch_models: self._shared.settings.model_poll.total_seconds()}
+        return {
+            self.prune: PRUNE_S,
+            self._shared.published.catch_up: READ_ALERTS_S,
+            self._switch_models: self._settings.model_poll.total_seconds(),
+        }
 
     def wake(self) -> None:
         for fetcher in self.fetchers:
@@ -89,30 +109,56 @@ class ScoreAgent:
 
     async def own(self, places: set[TopicPartition], commits: Commits) -> None:
         """Take up an assignment. `commits` are those of all `places()`."""
-        self._check(commits)
-        for place in self.places():
-            number, commit = place.partition, commits.get(place)
-            if number in self._partitions and not (place in places and self._partitions[number].adopt(commit)):
-                del self._partitions[number]
-                self._tasks.pop(number).cancel()
-            if place in places and number not in self._partitions:
-                self._open(number, commit)
+        states = {place: ScoreState.of(commits.get(place)) for place in self.places()}
+        self._check(states.values())
+        for place, state in states.items():
+            for is_slow in self._speeds:
+                role = Role(place.partition, len(states), is_slow, is_alone=len(self._speeds) == 1)
+                if role in self._lanes and not (place in places and self._lanes[role].adopt(state.lane(role.name))):
+                    del self._lanes[role]
+                    self._tasks.pop(role).cancel()
+                if place in places and role not in self._lanes:
+                    self._open(role, state.lane(role.name))
+
+    def reopen(self, lane: Lane) -> None:
+        """Start it again from its checkpoint."""
+        self._tasks.pop(lane.role).cancel()
+        self._open(lane.role, lane.state)
+        self._lanes[lane.role].committed_pointer = lane.committed_pointer
 
     def commits(self) -> dict[TopicPartition, OffsetAndMetadata]:
-        return {lane.place: lane.commit() for lane in self.lanes}
+        return {
+            lanes[0].place: commit_of(self._sorter.partitions, {lane.name: lane.state for lane in lanes})
+            for lanes in self._by_partition().values()
+        }
 
     def note_committed(self, commits: Commits) -> None:
         """Kafka has accepted these."""
         for lane in self.lanes:
-            if state := ScoreState.of(commits.get(lane.place)):
-                lane.committed_pointer = state.checkpoint
+            if lane.place in commits:
+                lane.note_committed(ScoreState.of(commits[lane.place]).lane(lane.name))
 
     async def save_for_successor(self) -> None:
         await asyncio.gather(*(lane.save_for_successor() for lane in self.lanes))
 
     async def prune(self) -> None:
-        for lane in self.lanes:
-            await lane.prune()
+        """Delete the checkpoints that come before all the committed ones."""
+        for number, lanes in self._by_partition().items():
+            pointers = [lane.committed_pointer for lane in lanes if lane.committed_pointer]
+            if not pointers:
+                continue
+            # A lane that has none may be writing its first.
+            firsts = {lane: lane.committed_pointer.first if lane.committed_pointer else 0 for lane in lanes}
+            oldest = min(lanes, key=firsts.__getitem__)
+            if max(firsts.values()) - firsts[oldest] > KEPT_CHECKPOINTS * sum(one.chunks for one in pointers):
+                oldest.request_checkpoint()
+            if firsts[oldest] != self._pruned.get(number, 0):
+                self._pruned[number] = firsts[oldest]
+                try:
+                    place = TopicPartition(self._topics.checkpoints, number)
+                    await checkpoints.delete_before(self._wire, place, firsts[oldest])
+                except KafkaError as error:
+                    log.warning("cannot delete old checkpoints; retention will", partition=number, cause=str(error))
 
     async def close(self) -> None:
         self.supply.closed.set()
@@ -120,22 +166,19 @@ class ScoreAgent:
             task.cancel()
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
-    def reopen(self, lane: Lane) -> None:
-        """Start it again from its checkpoint."""
-        self._tasks.pop(lane.number).cancel()
-        self._open(lane.number, lane.commit())
+    def _open(self, role: Role, state: LaneState) -> None:
+        self._lanes[role] = Lane(self._shared, role, state)
+        self._tasks[role] = self._spawn(self._lanes[role].run())
 
-    def _open(self, number: int, commit: OffsetAndMetadata | None) -> None:
-        self._partitions[number] = Lane(self._shared, number, commit)
-        self._tasks[number] = self._spawn(self._partitions[number].run())
+    def _by_partition(self) -> dict[int, list[Lane]]:
+        found: dict[int, list[Lane]] = {}
+        for lane in self.lanes:
+            found.setdefault(lane.number, []).append(lane)
+        return found
 
-    def _check(self, commits: Commits) -> None:
-        count = self._shared.partitions
-        counts = {count, self._shared.wire.partition_count(self._topics.samples) or count}
-        for state in filter(None, (ScoreState.of(commits.get(place)) for place in self.places())):
-            if state.version > ScoreState(0).version:
-                raise NewerFormat("the consumer group was last used by a later version of tocsin: upgrade this one")
-            counts.add(state.partitions)
+    def _check(self, states: Iterable[ScoreState]) -> None:
+        known = self._sorter.partitions, self._wire.partition_count(self._topics.samples)
+        counts = set(filter(None, (*known, *(state.partitions for state in states))))
         if len(counts) > 1:
             raise TocsinError(
                 f"{self._topics.samples} had {min(counts)} partitions and now has {max(counts)}, which parts series"
@@ -143,8 +186,8 @@ class ScoreAgent:
                 " prefix; set `partitions` as you want it. Series then warm up again."
             )
 
-    def _cursors(self) -> list[Cursor]:
-        return [lane.cursor for lane in self.lanes] if self._shared.may_work.is_set() else []
+    def _cursors(self, is_slow: bool) -> list[Cursor]:
+        return [lane.cursor for lane in self.lanes if lane.is_slow == is_slow] if self._may_work.is_set() else []
 
     async def _switch_models(self) -> None:
         live = await asyncio.to_thread(self.supply.live)
@@ -157,10 +200,15 @@ class ScoreAgent:
             await self._announce(news)
             self._announced |= live
         else:
-            for lane in self.lanes:
-                if lane.is_caught_up() and (overdue := _switches(live, lane.census.models)):
-                    await self._announce(overdue, [lane.number])
-        needs = {lane.number: lane.needed_models | set(live.values()) for lane in self.lanes if lane.recovered}
+            for number, lanes in self._by_partition().items():
+                overdue = (_switches(live, lane.census.models) for lane in lanes if lane.is_caught_up())
+                if switches := next(filter(None, overdue), None):
+                    await self._announce(switches, [number])
+        needs = {
+            number: set(live.values()).union(*(lane.needed_models for lane in lanes))
+            for number, lanes in self._by_partition().items()
+            if all(lane.recovered for lane in lanes)
+        }
         await asyncio.to_thread(self.supply.hold, needs)
 
 

@@ -1,10 +1,13 @@
-"""One partition's engine, with all else that a checkpoint of it holds. Every method blocks."""
+"""One lane's engine, with all else that a checkpoint of it holds. Every method blocks."""
 
 import time
 from collections.abc import Container, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
+import numpy as np
 import structlog
 
 from detectors.base import Arrays, Infer
@@ -12,20 +15,25 @@ from detectors.errors import TocsinError
 from detectors.model import Model
 from detectors.registry import entry
 from stream.agents import narrowing
+from stream.agents.reconciling import is_about_input
+from stream.agents.score_state import FAST, SLOW
 from stream.agents.supply import Supply
 from stream.engine.engine import Engine
-from stream.events import Output, Rejection
+from stream.engine.shaping import Shaper
+from stream.events import Alert, Output, Rejection
 from stream.kafka import checkpoints
 from stream.kafka.log import LogError, decode_record
 from stream.kafka.topics import Topics
 from stream.kafka.wire import now_ms
 from stream.records import Block, Record
+from stream.rules import Policy
 from stream.samples import describe, parse_key
 from stream.settings import Settings
 
 # A call takes records up to about this many values. Beyond it nothing is gained, and memory is spent.
 CALL_VALUES = 60_000
 SLOW_CALL_VALUES = 2000  # so that a slow detector, too, publishes and commits every few seconds
+SLOW_SHARE = 0.25  # of `max_series` and `max_channels`, where there are both lanes
 SET_ASIDE_MS = 3_600_000
 
 log = structlog.get_logger()
@@ -33,6 +41,48 @@ log = structlog.get_logger()
 
 class EngineFailed(TocsinError):
     """The engine's state is now of no use."""
+
+
+class Role(NamedTuple):
+    """Which series of a deployment one lane scores."""
+
+    number: int  # of its partition
+    partitions: int
+    is_slow: bool
+    is_alone: bool  # the rules name detectors of one speed only, so its partition has no other lane
+
+    @property
+    def name(self) -> str:
+        return SLOW if self.is_slow else FAST
+
+    @property
+    def is_first(self) -> bool:
+        """Whether it is the lane of its partition that speaks of what concerns no series."""
+        return self.is_alone or not self.is_slow
+
+    @property
+    def is_lead(self) -> bool:
+        return self.is_first and self.number == 0
+
+    def serves(self, policy: Policy) -> bool:
+        return entry(policy.detector).slow == self.is_slow
+
+    def share_of(self, limit: int) -> int:
+        """It depends neither on who owns what nor on the other lane's pace, so a replay turns away the same series."""
+        whole = -(-limit // self.partitions)
+        if self.is_alone:
+            return whole
+        slow = max(1, int(whole * SLOW_SHARE))
+        return slow if self.is_slow else max(1, whole - slow)
+
+
+class Logged(NamedTuple):
+    """What the log holds at one offset."""
+
+    offset: int
+    time_ms: int
+    value: bytes | None
+    damage: str | None = None  # why the batch that starts here cannot be read
 
 
 @dataclass
@@ -48,28 +98,35 @@ class Call:
 
 class Scoring:
     def __init__(
-        self, settings: Settings, number: int, partitions: int, infer: Infer, supply: Supply, chunks: list[bytes] | None
+        self, settings: Settings, role: Role, infer: Infer, supply: Supply, chunks: list[bytes] | None
     ) -> None:
         """Starts from a checkpoint's chunks, or from nothing."""
-        self._settings, self._number, self._infer, self._supply = settings, number, infer, supply
-        # A share that does not depend on who owns what, so that a replay turns away the same series.
-        self.series_limit = -(-settings.max_series // partitions)
-        self.slow_seconds, self._call_values = 0.0, CALL_VALUES
+        self._settings, self._role, self._infer, self._supply = settings, role, infer, supply
+        self._rules = settings.rules()
+        self._shaper = Shaper(self._rules)
+        self.slow_seconds, self._call_values = 0.0, SLOW_CALL_VALUES if role.is_slow else CALL_VALUES
         self.inferring = False
         arrays, self.extras = checkpoints.from_chunks(chunks) if chunks else (None, checkpoints.Extras())
         self.engine = self._new_engine(arrays, set(self.extras.set_aside))
 
-    def decode(self, entries: Sequence[tuple[int, int, bytes | None]]) -> Call:
-        """Takes as many of these (offset, time, value) as make one call."""
+    def decode(self, entries: Sequence[Logged]) -> Call:
+        """Takes as many of these as make one call."""
         call = Call()
-        for offset, time_ms, value in entries:
+        for offset, time_ms, value, damage in entries:
             call.taken += 1
             try:
-                record = self.extras.marks.unseen(decode_record(value or b""))
+                if damage:
+                    raise LogError(damage)
+                record = None if value is None else self.extras.marks.unseen(decode_record(value))
             except LogError as error:
-                topic = Topics.of(self._settings).samples
-                call.rejections.append(Rejection("malformed", str(error), topic, self._number, offset, value))
+                if self._role.is_first:
+                    topic = Topics.of(self._settings).samples
+                    call.rejections.append(Rejection("malformed", str(error), topic, self._role.number, offset, value))
                 continue
+            if self._role.is_slow and isinstance(record, Block):
+                # The engine would pass over the others too, but they must not count towards the size of a call.
+                own = np.flatnonzero(self._shaper.are_slow(record.samples))
+                record = record.take(own) if len(own) else None
             if record is not None:
                 call.records.append(record)
             if isinstance(record, Block):
@@ -107,6 +164,12 @@ class Scoring:
         self.engine = self._new_engine(before, set(set_aside))
         return self.process(call)
 
+    def is_own(self, alert: Alert) -> bool:
+        """Whether an alert of this partition is for this lane to end."""
+        if is_about_input(alert):
+            return self._role.is_lead
+        return self._role.serves(self._rules.policy(alert.name, alert.labels))
+
     def pardons_are_due(self) -> bool:
         return any(until_ms < now_ms() for until_ms in self.extras.set_aside.values())
 
@@ -118,10 +181,13 @@ class Scoring:
         return checkpoints.to_chunks(arrays, self.extras), sum(array.nbytes for array in arrays.values())
 
     def _new_engine(self, arrays: Arrays | None, set_aside: Container[bytes]) -> Engine:
-        engine = Engine(self._settings, self._timed_infer, self._supply.load, lead=self._number == 0)
+        settings, role = self._settings, self._role
+        load = partial(self._supply.load, is_slow=role.is_slow)
+        engine = Engine(settings, self._timed_infer, load, lead=role.is_lead, serves=role.serves)
         if arrays:
             engine.restore(arrays)
-        engine.max_series, engine.set_aside = self.series_limit, set_aside
+        engine.max_series, engine.max_channels = map(role.share_of, (settings.max_series, settings.channel_limit))
+        engine.set_aside = set_aside
         return engine
 
     def _timed_infer(self, model: Model, inputs: Arrays) -> Arrays:
@@ -130,9 +196,8 @@ class Scoring:
             outputs = self._infer(model, inputs)
         finally:
             self.inferring = False
-        if entry(model.manifest.detector).slow:
+        if self._role.is_slow:
             self.slow_seconds += time.monotonic() - began
-            self._call_values = SLOW_CALL_VALUES
         return outputs
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stream.agents.pinning import load_layout
 from stream.engine.shaping import Shaper
 from stream.events import Rejection
 from stream.formats.base import Decoder
@@ -42,24 +43,25 @@ class Sorter:
     """What a router does to its input: shaping by the rules, and placing each series."""
 
     def __init__(self, settings: Settings, partitions: int, wire: Wire) -> None:
-        self.partitions = partitions
-        self._shaper = Shaper(settings.rules())
-        self.joins = settings.rules().joins()
+        self.partitions, self.joins = partitions, settings.rules().joins()
+        self._settings, self._wire = settings, wire
 
     async def start(self) -> None:
         """Before the first `sort`."""
+        self.layout = await load_layout(self._settings, self.partitions, self._wire)
+        self._shaper = Shaper(self._settings.rules(), self.layout)
 
     def sort(self, arrivals: Sequence[Arrival]) -> Sorted:
-        return sort_input(arrivals, self._shaper, self.partitions)
+        return sort_input(arrivals, self._shaper)
 
 
-def sort_input(arrivals: Sequence[Arrival], shaper: Shaper, partitions: int) -> Sorted:
-    out = Sorted([[] for _ in range(partitions)], [], {})
+def sort_input(arrivals: Sequence[Arrival], shaper: Shaper) -> Sorted:
+    out = Sorted([[] for _ in range(shaper.layout.partitions)], [], {})
     for place, records, *_ in arrivals:
         out.rejections.extend(Rejection("malformed", why, *place, offset) for offset, why in records.unreadable)
     for group in _groups(arrivals):
         block = _decode(group, shaper, out)
-        owners = shaper.partitions(block.samples, partitions)
+        owners = shaper.partitions(block.samples)
         for owner in np.flatnonzero(np.bincount(owners)).tolist():
             out.blocks[owner] += encode_within(block.take(np.flatnonzero(owners == owner)), MAX_VALUE_BYTES)
     return out

@@ -9,6 +9,7 @@ import structlog
 
 from detectors.errors import TocsinError
 from detectors.model import Model, ModelError
+from detectors.registry import entry
 from stream.kafka.troubles import Troubles
 from stream.settings import Settings
 from stream.store import ModelStore, check_detector
@@ -30,7 +31,7 @@ class Supply:
         self.closed = threading.Event()
         self._store, self._pool = ModelStore(settings.model_store), pool
         self._prefix, self._groups = settings.prefix, settings.rules().groups()
-        self._models: dict[str, Model] = {}
+        self._models: dict[str, tuple[Model, bool]] = {}  # by name, with whether a worker has tried it
 
     def live(self) -> dict[str, str] | None:
         """The live models that can serve; None while the store cannot be reached."""
@@ -43,11 +44,11 @@ class Supply:
         self.refused = {name: refusal for name, refusal in self.refused.items() if name in live.values()}
         return {group: name for group, name in live.items() if self._can_serve(group, name)}
 
-    def load(self, name: str) -> Model:
-        """For an engine. Another model would give other scores, so this waits for a store that is down."""
+    def load(self, name: str, is_slow: bool) -> Model:
+        """For a lane's engine. Another model would give other scores, so this waits for a store that is down."""
         while True:
             try:
-                return self._load(name)
+                return self._load(name, is_slow)
             except ModelError as error:
                 if self._is_reachable():
                     self._refuse(name, str(error))
@@ -65,11 +66,13 @@ class Supply:
         else:
             self.troubles.end("keep models from being pruned")
 
-    def _load(self, name: str) -> Model:
-        if (model := self._models.get(name)) is None:
-            model = self._store.load(name)
+    def _load(self, name: str, is_slow: bool | None = None) -> Model:
+        """A lane does not wait for the other lane's workers to try a model that it will not use."""
+        model, is_tried = self._models.get(name) or (self._store.load(name), False)
+        if not is_tried and is_slow in (None, entry(model.manifest.detector).slow):
             self._pool.load(model)
-            self._models = dict([*self._models.items(), (name, model)][-KEPT_MODELS:])
+            is_tried = True
+        self._models = dict(list((self._models | {name: (model, is_tried)}).items())[-KEPT_MODELS:])
         return model
 
     def _can_serve(self, group: str, name: str) -> bool:

@@ -1,6 +1,5 @@
 """What rules do to samples before they are partitioned: ignore, join, and mark as counters."""
 
-import zlib
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from detectors.registry import entry
 from detectors.table import Table
+from stream.layout import Layout
 from stream.rules import Rules
 from stream.samples import Samples, parse_key, series_key
 from stream.texts import Numbering, Texts
@@ -15,10 +15,9 @@ from stream.texts import Numbering, Texts
 COUNTER_SUFFIX = "_total"
 # Keys remembered; a flood of one-off series empties the memory rather than growing it.
 MAX_REMEMBERED = 500_000
-# One partition in this many is kept for slow detectors, when rules name both kinds.
-SLOW_EVERY = 3
 
-IGNORED, JOINED, COUNTER, GAUGE, SLOW = (1 << bit for bit in range(32, 37))
+IGNORED, JOINED, COUNTER, GAUGE, NAMED_TOTAL, SLOW = (1 << bit for bit in range(32, 38))
+_ONE_PARTITION = Layout(1)
 
 
 class Joined(NamedTuple):
@@ -27,10 +26,10 @@ class Joined(NamedTuple):
 
 
 class _Traits:
-    """Per key: its checksum in the low 32 bits, and flags above them."""
+    """Per key: its partition in the low 32 bits, and flags above them."""
 
-    def __init__(self, rules: Rules) -> None:
-        self.rules = rules
+    def __init__(self, rules: Rules, layout: Layout) -> None:
+        self.rules, self.layout = rules, layout
         self.joins: dict[bytes, Joined] = {}
         self._numbering, self._known = Numbering(), Table(np.int64)
 
@@ -47,11 +46,11 @@ class _Traits:
     def _work_out(self, key: bytes) -> int:
         series = parse_key(key)
         policy = self.rules.policy(series.name, series.labels)
-        traits = zlib.crc32(key) | IGNORED * policy.ignore | SLOW * entry(policy.detector).slow
-        if policy.counter is False:
-            traits |= GAUGE
-        elif policy.counter or series.name.endswith(COUNTER_SUFFIX):
-            traits |= COUNTER
+        traits = self.layout.partition_of(key) | IGNORED * policy.ignore | SLOW * entry(policy.detector).slow
+        if policy.counter is not None:
+            traits |= COUNTER if policy.counter else GAUGE
+        elif series.name.endswith(COUNTER_SUFFIX):
+            traits |= NAMED_TOTAL
         if policy.join and policy.join != series.name:
             labels = {
                 label: text for label, text in series.labels.items() if not policy.join_on or label in policy.join_on
@@ -64,26 +63,29 @@ class _Traits:
 
 
 class Shaper:
-    def __init__(self, rules: Rules) -> None:
-        self._traits = _Traits(rules)
+    def __init__(self, rules: Rules, layout: Layout = _ONE_PARTITION) -> None:
+        self.layout, self._traits = layout, _Traits(rules, layout)
         self._latest: tuple[Texts | None, np.ndarray] = None, np.zeros(0, np.int64)
-        self._has_both_speeds = len({entry(detector).slow for detector in rules.groups().values()}) == 2
 
     def _traits_of(self, samples: Samples) -> np.ndarray:
         """`partitions` mostly asks for the keys that `apply` has just looked up."""
         if samples.keys is not self._latest[0]:
             if len(self._traits) > MAX_REMEMBERED:
-                self._traits = _Traits(self._traits.rules)
+                self._traits = _Traits(self._traits.rules, self.layout)
             self._latest = samples.keys, self._traits.of(samples.keys)
         return self._latest[1]
 
     def apply(self, samples: Samples) -> Samples:
         of_keys = self._traits_of(samples)
         named_total = np.array([name.endswith(COUNTER_SUFFIX) for name in samples.channels], bool)
-        if not (of_keys & (IGNORED | JOINED | COUNTER | GAUGE)).any() and not named_total.any():
+        if not (of_keys & (IGNORED | JOINED | COUNTER | GAUGE | NAMED_TOTAL)).any() and not named_total.any():
             return samples
         traits = of_keys[samples.series]
-        counter = (samples.counter | named_total[samples.channel] | (traits & COUNTER != 0)) & (traits & GAUGE == 0)
+        # A rule decides first, then the type that the format states, and only then the name.
+        guessed = named_total[samples.channel] | (traits & NAMED_TOTAL != 0)
+        if samples.stated is not None:
+            guessed &= ~samples.stated
+        counter = (samples.counter | guessed | (traits & COUNTER != 0)) & (traits & GAUGE == 0)
         samples = replace(samples, counter=counter)
         if (of_keys & JOINED).any():
             samples = self._join(samples)
@@ -105,13 +107,10 @@ class Shaper:
             samples, keys=Texts.of(list(keys)), channels=list(channels), series=series_of_cell, channel=channel_of_cell
         )
 
-    def partitions(self, samples: Samples, count: int) -> np.ndarray:
-        """The partition of the samples topic for each cell. Series of slow detectors never share one with the
-        others."""
-        traits = self._traits_of(samples)
-        # A checksum's low bits alone spread keys that differ in one digit unevenly.
-        spread = (traits & 0xFFFFFFFF) * 0x5BD1E995 >> 24
-        if not self._has_both_speeds or count < 2:
-            return (spread % count)[samples.series]
-        slow_count = max(count // SLOW_EVERY, 1)
-        return np.where(traits & SLOW, count - 1 - spread % slow_count, spread % (count - slow_count))[samples.series]
+    def partitions(self, samples: Samples) -> np.ndarray:
+        """The partition of the samples topic for each cell."""
+        return (self._traits_of(samples) & 0xFFFFFFFF)[samples.series]
+
+    def are_slow(self, samples: Samples) -> np.ndarray:
+        """Whether each cell is for a slow detector."""
+        return (self._traits_of(samples) & SLOW != 0)[samples.series]

@@ -118,5 +118,5 @@ async def read(wire: Wire, place: TopicPartition, pointer: Pointer) -> list[byte
     return chunks
 
 
-async def delete_older(wire: Wire, place: TopicPartition, pointer: Pointer) -> None:
-    await wire.delete_before(place, pointer.first, _LANE)
+async def delete_before(wire: Wire, place: TopicPartition, offset: int) -> None:
+    await wire.delete_before(place, offset, _LANE)

@@ -22,6 +22,7 @@ class Topics(NamedTuple):
     scores: str
     alerts: str
     rejected: str
+    layout: str
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -56,6 +57,7 @@ def own_configs(settings: Settings) -> dict[str, dict[str, str]]:
         topics.scores: _kept_for(timedelta(days=1)),
         topics.alerts: _kept_for(timedelta(days=90)),
         topics.rejected: _kept_for(timedelta(days=7)),
+        topics.layout: {"cleanup.policy": "compact"},
     }
 
 
@@ -67,9 +69,10 @@ def ensure_topics(settings: Settings, configs: Mapping[str, Mapping[str, str]]) 
         if missing := [topic for topic in configs if topic not in existing]:
             brokers = len(admin.describe_cluster()["brokers"])
             replication = settings.replication_factor or min(DEFAULT_REPLICATION, brokers)
+            single = topics.alerts, topics.rejected, topics.layout
             wanted = {
                 topic: {
-                    "num_partitions": 1 if topic in (topics.alerts, topics.rejected) else settings.partitions,
+                    "num_partitions": 1 if topic in single else settings.partitions,
                     "replication_factor": replication,
                     # Otherwise one replica alone could acknowledge a write, and take it to its grave.
                     "configs": {**configs[topic], **({"min.insync.replicas": "2"} if replication >= 3 else {})},

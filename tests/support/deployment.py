@@ -192,6 +192,12 @@ class Deployment:
         wait_for(are_enough, f"{at_least} {kind} with {fields}")
         return found
 
+    def firing(self):
+        """The alerts that have not ended, by id."""
+        alerts = self.events("alerts")
+        ended = {alert["id"] for alert in alerts if alert["state"] == "resolved"}
+        return {alert["id"]: alert for alert in alerts if alert["id"] not in ended}
+
     def until(self, kind, is_wanted, identity, identities):
         """The wanted events, once these are all among them or the wait is over."""
         with suppress(Impatience):

@@ -1,6 +1,7 @@
 """One instance on real Kafka. The tests share it, each with series of its own."""
 
 import csv
+import gzip
 import json
 import os
 import re
@@ -9,12 +10,14 @@ from pathlib import Path
 import msgpack
 import numpy as np
 import pytest
+from aiokafka.structs import TopicPartition
 
 from detectors.model import Model
 from detectors.registry import shipped_model
 from stream.kafka import clients
 from stream.kafka.topics import ensure_topics
 from stream.store import ModelStore
+from tests.stream.kafka.their_batches import their_batch
 from tests.support.deployment import Deployment, wait_for
 from tests.support.oracle import START_MS, alert_of, assert_as_replayed, assert_same, message
 
@@ -89,9 +92,14 @@ def test_a_bad_record_is_rejected_with_its_place_and_bytes_and_its_neighbours_ar
     wait_for(lambda: instance.metric("tocsin_rejected_total", cause="late") == 1, "the count")
 
 
-def test_a_stray_message_in_the_samples_topic_stops_nothing(deployment):
-    deployment.send([b"stray"], topic=deployment.topics.samples, partition=0)
-    assert deployment.events("rejected", 1, original="stray")[0]["topic"] == deployment.topics.samples
+def test_stray_messages_tombstones_and_unreadable_batches_in_the_samples_topic_stop_nothing(deployment):
+    place = TopicPartition(deployment.topics.samples, 0)
+    bomb = their_batch([bytes(1 << 18)] * 260, flags=1, body=gzip.compress)
+    _, bomb_at, stray_at = deployment.run(
+        deployment.wire.send([(place, batch) for batch in (their_batch([None]), bomb, their_batch([b"stray"]))])
+    )
+    assert deployment.events("rejected", 1, original="stray")[0]["topic"] == place.topic
+    assert [one["offset"] for one in deployment.events("rejected", topic=place.topic)] == [bomb_at, stray_at]
 
 
 def test_an_event_too_large_for_kafka_stops_nothing(deployment):

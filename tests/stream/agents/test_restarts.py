@@ -5,7 +5,7 @@ from pathlib import Path
 
 from aiokafka.structs import TopicPartition
 
-from stream.agents.lane import ScoreState
+from stream.agents.score_state import FAST, ScoreState
 from stream.kafka import clients
 from stream.kafka.batches import pack
 from tests.support.deployment import LIMIT_S, Deployment, is_gone, wait_for
@@ -38,7 +38,8 @@ def test_a_messy_backlog_read_by_two_instances_scores_as_the_clean_stream_does(b
             instance.process.terminate()
         assert [instance.process.wait(LIMIT_S) for instance in instances] == [0, 0]
         commits = deployment.committed(deployment.topics.samples).values()
-        assert [ScoreState.of(commit).checkpoint.log_offset for commit in commits] == [one.offset for one in commits]
+        saved = [ScoreState.of(commit).lanes[FAST].checkpoint.log_offset for commit in commits]
+        assert saved == [commit.offset for commit in commits]
         assert not any("Traceback" in instance.log for instance in instances)
 
 

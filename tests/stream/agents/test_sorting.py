@@ -10,6 +10,7 @@ from stream.formats.inputs import Input
 from stream.formats.registry import decoder_for
 from stream.kafka.batches import pack, unpack
 from stream.kafka.log import decode_record
+from stream.layout import Layout
 from stream.settings import Settings
 
 NATIVE, INFLUX = decoder_for(Input()), decoder_for(Input(format="influx"))
@@ -37,7 +38,7 @@ def test_every_value_and_rejection_keeps_the_place_that_it_came_from(monkeypatch
         arrival("in", 4, [native("noise", 5)]),
         arrival("in", 5, [b"more junk", native("a", 6), native("c", 7)]),
     ]
-    out = sort_input(arrivals, Shaper(Settings(rule=[{"name": "noise", "ignore": True}]).rules()), 3)
+    out = sort_input(arrivals, Shaper(Settings(rule=[{"name": "noise", "ignore": True}]).rules(), Layout(3)))
     found = {}
     for block in (decode_record(record) for records in out.blocks for record in records):
         parts = [part for part in block.parts for _ in range(part.cells)]
@@ -58,11 +59,11 @@ def test_every_value_and_rejection_keeps_the_place_that_it_came_from(monkeypatch
 
 def test_many_small_input_partitions_make_one_block_for_each_partition_of_the_log():
     arrivals = [arrival("in", number, [native(f"s{index}", 1) for index in range(20)]) for number in range(64)]
-    out = sort_input(arrivals, Shaper(Settings().rules()), 4)
+    out = sort_input(arrivals, Shaper(Settings().rules(), Layout(4)))
     assert list(map(len, out.blocks)) == [1] * 4
     assert np.sum([len(decode_record(record).samples) for [record] in out.blocks]) == 64 * 20
 
 
 def test_input_with_no_usable_sample_makes_no_block():
-    out = sort_input([arrival("in", 0, [b"junk"])], Shaper(Settings().rules()), 2)
+    out = sort_input([arrival("in", 0, [b"junk"])], Shaper(Settings().rules(), Layout(2)))
     assert (out.blocks, len(out.rejections), out.sizes) == ([[], []], 1, {("in", 0): (0, 0)})

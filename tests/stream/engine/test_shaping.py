@@ -1,9 +1,13 @@
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from stream.engine.shaping import Shaper
+from stream.formats.inputs import Input
+from stream.formats.registry import decoder_for
+from stream.layout import Layout
 from stream.replay import histories, samples_of
 from stream.samples import parse_key
 from stream.settings import Settings
@@ -31,6 +35,28 @@ def test_counters_become_rates_across_resets_and_holes(history, rule):
 def test_a_rule_can_say_that_a_total_is_no_counter():
     [found] = shaped(series([8, 8, 16], "memory_total"), rule=[{"name": "memory_*", "counter": False}])
     assert found.values[:, 0].tolist() == [8, 8, 16]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "rule", "is_counter"),
+    [
+        ("hits_total", "incremental", {}, False),
+        ("hits", "absolute", {}, True),
+        ("hits_total", "incremental", {"counter": True}, True),
+        ("hits_total", "absolute", {"counter": False}, False),
+        ("hits_total", "incremental", {"join": "web"}, False),
+    ],
+)
+def test_a_rule_comes_before_the_stated_type_and_that_before_the_name(name, kind, rule, is_counter):
+    event = {"name": name, "kind": kind, "timestamp": "2026-01-05T00:00:00Z", "counter": {"value": 5}}
+    samples, _ = decoder_for(Input(format="vector")).decode([json.dumps(event).encode()], np.zeros(1, np.int64))
+    assert Shaper(Settings(rule=[rule]).rules()).apply(samples).counter.tolist() == [is_counter]
+
+
+def test_the_name_decides_only_for_the_values_whose_type_is_not_stated():
+    samples = samples_of([series({"a_total": [1], "b_total": [1]})])
+    samples = replace(samples, stated=np.array([True, False]))
+    assert Shaper(Settings().rules()).apply(samples).counter.tolist() == [False, True]
 
 
 def test_a_reset_is_quiet_and_a_burst_alerts():
@@ -69,12 +95,20 @@ def test_ignored_series_are_not_scored():
 
 
 @pytest.mark.parametrize("count", [2, 6, 16])
-def test_series_spread_evenly_and_slow_ones_keep_to_themselves(count):
+def test_series_spread_evenly_whatever_the_rules(count):
     samples = samples_of([series([1], kind, labels={"n": str(n)}) for kind in ("fast", "slow") for n in range(1500)])
-    spread = np.bincount(Shaper(Settings().rules()).partitions(samples, count))
+    owners = Shaper(Settings().rules(), Layout(count)).partitions(samples)
+    spread = np.bincount(owners)
     assert len(spread) == count
     assert spread.min() > 0.8 * spread.mean()
-    fast, slow = np.split(
-        Shaper(Settings(rule=[{"name": "slow", "detector": "curriculum"}]).rules()).partitions(samples, count), 2
-    )
-    assert sorted([*set(fast), *set(slow)]) == list(range(count))
+    shaper = Shaper(Settings(rule=[{"name": "slow", "detector": "curriculum"}]).rules(), Layout(count))
+    np.testing.assert_array_equal(shaper.partitions(samples), owners)
+    assert shaper.are_slow(samples).tolist() == [False] * 1500 + [True] * 1500
+
+
+def test_a_pin_places_its_series_and_no_other():
+    samples = samples_of([series([1], labels={"n": str(n)}) for n in range(20)])
+    owners = Shaper(Settings().rules(), Layout(4)).partitions(samples)
+    owners[7] = (owners[7] + 1) % 4
+    pinned = Layout(4, {samples.keys[samples.series[7]]: int(owners[7])})
+    np.testing.assert_array_equal(Shaper(Settings().rules(), pinned).partitions(samples), owners)

@@ -50,7 +50,7 @@ def test_two_writers_at_once_do_not_mix(deployment):
 
 def test_a_checkpoint_that_is_not_whole_is_never_loaded(deployment):
     old, new = deployment.run(writing(deployment, ARRAYS)), deployment.run(writing(deployment, ARRAYS))
-    deployment.run(checkpoints.delete_older(deployment.wire, deployment.place, new))
+    deployment.run(checkpoints.delete_before(deployment.wire, deployment.place, new.first))
     changes = [{"checksum": new.checksum ^ 1}, {"chunks": new.chunks + 1}, {"last": new.last + 1}]
     for pointer in [old, *(msgspec.structs.replace(new, **change) for change in changes)]:
         with pytest.raises(checkpoints.CheckpointLost):
