@@ -65,7 +65,7 @@ async def read(wire: Wire, place: TopicPartition, partitions: int) -> Layout | N
     layouts: dict[bytes, dict[int, _Page]] = defaultdict(dict)
     async for fetched in to_end(wire, place, 0, _LANE):
         for value in filter(None, fetched.records.values):
-            with suppress(msgspec.DecodeError):
+            with suppress(ValueError, RecursionError, msgspec.DecodeError):
                 if (version := msgspec.msgpack.decode(value, type=_Version).version) > FORMAT_VERSION:
                     raise NewerFormat(
                         f"{place.topic} holds format {version}; this tocsin reads {FORMAT_VERSION}: upgrade it"

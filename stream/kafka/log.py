@@ -41,8 +41,16 @@ class _Switch(msgspec.Struct, tag=2, array_like=True):
     switch: Switch
 
 
+class _AnyFormat(msgspec.Struct, array_like=True):
+    """How a record starts in every format, later ones included."""
+
+    tag: int
+    content: list | dict
+
+
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(_Block | _Tick | _Switch).decode
+_decode_any = msgspec.msgpack.Decoder(_AnyFormat).decode
 _decode_names = msgspec.msgpack.Decoder(tuple[bytes, bytearray, list[str]]).decode
 
 
@@ -77,17 +85,19 @@ def encode_within(block: Block, limit_bytes: int) -> Iterator[bytes]:
 
 
 def decode_record(data: bytes) -> Record:
-    # Other bytes are someone's stray message: JSON and text start at 9 or above.
-    if data and FORMAT_VERSION < data[0] < 9:
-        raise NewerFormat(f"the samples topic holds format {data[0]}; this tocsin reads {FORMAT_VERSION}: upgrade it")
     try:
+        # JSON and text start at 9 or above. Someone's stray binary message may not, but it has another shape.
+        if data and FORMAT_VERSION < data[0] < 9 and _decode_any(memoryview(data)[1:]):
+            raise NewerFormat(
+                f"the samples topic holds format {data[0]}; this tocsin reads {FORMAT_VERSION}: upgrade it"
+            )
         if not data or data[0] != FORMAT_VERSION:
             raise ValueError("it has no format version")
         stored = _decode(memoryview(data)[1:])
         if not isinstance(stored, _Block):
             return stored.tick if isinstance(stored, _Tick) else stored.switch
         return Block(_samples_of(stored), stored.parts)
-    except (ValueError, OSError, msgspec.DecodeError) as error:
+    except (ValueError, OSError, RecursionError, msgspec.DecodeError) as error:
         raise LogError(f"not a record of the samples topic: {error}") from None
 
 

@@ -25,7 +25,8 @@ def load(deployment):
 def test_the_first_whole_layout_for_this_many_partitions_holds(deployment):
     large = Layout(3, {b"%100d" % number: number % 3 for number in range(30_000)})
     torn = {"version": 1, "id": b"torn", "number": 0, "pages": 2, "partitions": 3, "pins": {b"a": 1}}
-    deployment.send([b"stray", msgpack.packb(torn)], [b"1", b"2"], deployment.topics.layout)
+    nested = b"\x81\xa1a" + b"\x91" * 100_000
+    deployment.send([b"stray", nested, msgpack.packb(torn)], [b"1", b"2", b"3"], deployment.topics.layout)
     with deployment.producer() as producer:
         producer.send(deployment.topics.layout, key=b"tombstone").get()
     for layout in (Layout(2, {b"a": 1}), large, Layout(3, {b"a": 2})):

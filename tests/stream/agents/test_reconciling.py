@@ -34,6 +34,9 @@ def test_of_several_alerts_of_one_series_the_lost_one_ends_and_the_unpublished_o
     kept, lost, unpublished, over = (fired("a", minutes) for minutes in range(1, 5))
     silence = fired("tocsin.input", kind="no_data")
     publish(lane, kept, lost, over, ended(over), over, fired("elsewhere"), fired("slow"), silence)
+    with lane.producer() as producer:
+        for value in (None, b"stray", b"\x08\x96\x01", b"{}"):
+            producer.send(lane.topics.alerts, value, b"key").get()
     open_alerts = kept, unpublished, over, fired("elsewhere", 9)
     assert lane.compare(*open_alerts) == []
     assert lane.compare(*open_alerts) == [

@@ -53,7 +53,15 @@ def test_blocks_come_back_the_same(block):
         )
 
 
-@pytest.mark.parametrize("stray", [b"", b'{"name": "x", "value": 1}', b"\x01", b"\x01\x90", b"\x00\x00"])
+PROTOBUF, AVRO = b"\x08\x96\x01\x12\x03cpu", b"\x06cpu\x02"
+NESTED = b"\x01\x93\x02\x82\xa5group\xa1a\xa5model\xa1b" + b"\x91" * 100_000
+
+
+@pytest.mark.parametrize(
+    "stray",
+    [b"", b'{"name": "x", "value": 1}', b"\x01", b"\x01\x90", b"\x00\x00", PROTOBUF, AVRO, NESTED],
+    ids=lambda stray: repr(stray[:12]),
+)
 def test_a_stray_message_is_named_as_such(stray):
     with pytest.raises(LogError):
         decode_record(stray)
