@@ -1,10 +1,11 @@
-"""One deployment, started again and again under other rules."""
+"""One deployment, started again and again under other rules, or without its state."""
 
 import re
 import signal
 from itertools import count
 
 import psutil
+from aiokafka.structs import TopicPartition
 
 from stream.agents.score_state import FAST, SLOW, ScoreState
 from tests.support.deployment import Deployment, wait_for
@@ -99,3 +100,19 @@ def test_after_a_kill_and_a_change_of_rules_the_alerts_topic_agrees_with_the_eng
         deployment.send([message(0, step, name) for step in range(157, 250) for name in names], partition=0)
         wait_for(lambda: not deployment.firing(), "every alert to end")
         assert deployment.events("alerts", name="kept", state="resolved")[-1]["end_reason"] == "recovered"
+
+
+def test_an_alert_ends_when_its_checkpoint_and_its_samples_are_gone(bootstrap, tmp_path):
+    with Deployment(bootstrap, tmp_path, "partitions = 1") as deployment:
+        deployment.send(messages(range(157), series_count=1))
+        first = deployment.start()
+        deployment.events("scores", 157)
+        [identity] = wait_for(deployment.firing, "the alert")
+        assert first.stop() == 0
+        for topic in (deployment.topics.checkpoints, deployment.topics.samples):
+            deployment.run(deployment.wire.delete_before(TopicPartition(topic, 0), -1, "test"))
+
+        deployment.start()
+        [ending] = deployment.events("alerts", 1, id=identity, state="resolved")
+        assert ending["end_reason"] == "expired"
+        assert ending["ended_at"] >= ending["fired_at"]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import kafka
@@ -17,6 +18,7 @@ from tests.fixtures import plant
 from tests.support.deployment import Deployment, wait_for
 from tests.support.oracle import sample_of
 
+RELEASE_COMMIT = "899dda1"
 RELEASED = Path(plant.__file__).parent / "0.1.0"
 CALM, ALERTING = (msgpack.unpackb((RELEASED / f"{name}.msgpack").read_bytes()) for name in ("calm", "alerting"))
 LOOK_AHEAD_STEPS = 32  # more than a slow detector waits for
@@ -76,6 +78,21 @@ def test_series_stay_warm_where_they_were_and_open_alerts_end_under_their_ids(bo
     with Deployment(bootstrap, tmp_path, plant.CONFIG) as deployment:
         restore(deployment, **ALERTING)
         assert {score["model"] for score in assert_goes_on(deployment)} == {"queues@v2", "curriculum@shipped"}
+
+
+def test_a_running_instance_of_the_release_is_stopped_and_replaced(bootstrap, tmp_path):
+    archive, release = tmp_path / "release.zip", tmp_path / "release"
+    command = ["git", "archive", "--output", archive, RELEASE_COMMIT]
+    if not shutil.which("git") or subprocess.run(command, cwd=Path(__file__).parents[3]).returncode:
+        pytest.skip("needs the repository's history")
+    shutil.unpack_archive(archive, release)
+    with Deployment(bootstrap, tmp_path, plant.CONFIG) as deployment:
+        old = deployment.start(PYTHONPATH=str(release)).wait_until_ready()
+        send(deployment, range(plant.STOPPED_AT_STEP))
+        deployment.events("scores", plant.STOPPED_AT_STEP * len(plant.SERIES))
+        assert old.stop() == 0
+        assert deployment.raw(deployment.topics.layout) == [], "that was not the release"
+        assert_goes_on(deployment)
 
 
 def test_records_that_it_had_routed_and_not_scored_are_scored(bootstrap, tmp_path):
