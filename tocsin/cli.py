@@ -1,5 +1,6 @@
 """The `tocsin` command."""
 
+import io
 import os
 import sys
 
@@ -22,6 +23,7 @@ from tocsin.commands import (
     train,
     ui,
 )
+from tocsin.commands.console import printable
 
 app = typer.Typer(
     help="Streaming anomaly detection for metrics in Kafka.",
@@ -51,7 +53,9 @@ def main() -> None:
     collect_rarely()
     # torch's threads would spin while they wait for each other, which makes a busy machine train five times slower.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a letter of a series' name
     try:
         app(prog_name="tocsin")
     except TocsinError as error:
-        sys.exit(f"tocsin: {error}")
+        sys.exit("\n".join(map(printable, f"tocsin: {error}".split("\n"))))

@@ -1,1 +1,5 @@
-"""Files in and out: one reader for every kind of metrics file, and the writers of scores and alerts."""
+"""Reading and writing files.
+
+`reader` takes a file through four steps: its bytes (`sources`), its table (`kinds`), the roles of the columns (`roles`)
+and the values of the cells (`values`). `table` joins the last two into samples, and `ordering` sorts those by time.
+"""

@@ -10,7 +10,7 @@ class FileOptions:
     format: str | None = None
     time_column: str | None = None
     time_format: str | None = None
-    zone: str = "UTC"
+    zone: str | None = None
     channels: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
@@ -23,5 +23,6 @@ class FileOptions:
     delimiter: str | None = None
     decimal: str | None = None
     missing: tuple[str, ...] = ()
-    encoding: str = "utf-8-sig"
+    encoding: str | None = None
     skip_bad: bool = False
+    sheet: tuple[str, ...] = ()

@@ -16,10 +16,10 @@ import numpy as np
 import pyarrow as pa
 
 from detectors.errors import TocsinError
-from stream.files.dates import ORDERS
 from stream.files.options import FileOptions
 from stream.files.ordering import in_time_order
 from stream.files.sources import Source, list_files, opened
+from stream.files.values.dates import ORDERS
 from stream.formats.times import UNIT_MS
 from stream.samples import Samples
 
@@ -27,6 +27,7 @@ from stream.samples import Samples
 KINDS = {
     "parquet": ("binary:read_parquet", r"PAR1[\x15\x00]"),
     "npy": ("binary:read_npy", r"\x93NUMPY"),
+    "workbook": ("workbooks:read_workbook", r"PK\x03\x04|\xd0\xcf\x11\xe0"),
     "json": ("json_files:read_json", r"\s*(?:(?://|```).*\s*)?(?:\{\s*[\"}]|\[\s*(?:[{\[\]]|-?\d|null|NaN))"),
     "influx": (
         "records:read_line_protocol",
@@ -94,23 +95,23 @@ def _parsed(
     want_labels: bool = False,
 ) -> Iterator[Samples]:
     _check(options)
-    files, empty = list_files(paths), []
+    note = on_note or (lambda _: None)
+    files, empty = list_files(paths, note), []
     layouts: set[str] = set()
     for index, (path, name) in enumerate(files):
         try:
             with opened(path) as raw:
-                source, cells = Source(path, name, options, raw, on_note or (lambda _: None), layouts, want_labels), 0
-                for part in resolve_name(f"stream.files.{KINDS[options.format or _kind(source)][0]}")(source):
+                source, cells = Source(path, name, options, raw, note, layouts, want_labels), 0
+                for part in resolve_name(f"stream.files.kinds.{KINDS[options.format or _kind(source)][0]}")(source):
                     cells += len(part)
                     yield part
                     progress((index + source.fraction()) / len(files))
         except UnicodeError:
-            encoding = options.encoding.removesuffix("-sig").upper()
-            raise TocsinError(f"{path} is not {encoding} text; give --encoding, such as cp1252 or utf-16") from None
+            message = f"{path} is not {source.encoding} text throughout; give --encoding, such as cp1252 or utf-16-be"
+            raise TocsinError(message) from None
         except (OSError, EOFError, ValueError, pa.ArrowException, *_UNPACKING_ERRORS) as error:
             raise TocsinError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
-        if source.skipped:
-            source.on_note(f"{source}: passed over {source.skipped:,} that could not be read")
+        source.report()
         if not cells:
             empty.append(source)
             if len(files) > 1:
@@ -124,7 +125,7 @@ _UNPACKING_ERRORS = (zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplemen
 
 def _kind(source: Source) -> str:
     start = source.unpacked().read(8).decode("latin-1")
-    if not any(re.match(KINDS[kind][1], start) for kind in ("parquet", "npy")):
+    if not any(re.match(KINDS[kind][1], start) for kind in ("parquet", "npy", "workbook")):
         start = source.text().read(1 << 16)
         if start[:100].count("\0") > 10:
             raise UnicodeError
@@ -144,11 +145,10 @@ def _check(options: FileOptions) -> None:
     if (options.skip_lines or 0) < 0:
         raise TocsinError("--skip-lines is at least 0")
     try:
-        codecs.lookup(options.encoding)
-        "".encode(options.encoding)
+        "".encode(codecs.lookup(options.encoding or "utf-8").name)
     except LookupError:
         raise TocsinError(f"--encoding: {options.encoding} is not a known text encoding") from None
     try:
-        ZoneInfo(options.zone)
+        ZoneInfo(options.zone or "UTC")
     except (LookupError, ValueError, OSError):
         raise TocsinError(f"--zone: {options.zone} is not a zone such as Europe/Oslo or UTC") from None

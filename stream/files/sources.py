@@ -1,6 +1,7 @@
-"""From what the user named to open, unpacked files."""
+"""The bytes of the files that the user named, unpacked and decoded, and what the user is told about each."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
@@ -14,9 +15,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
+import charset_normalizer
 import numpy as np
 import pyarrow as pa
 
@@ -25,20 +28,41 @@ from stream.files.options import FileOptions
 
 BLOCK_CHARACTERS = 4 << 20
 MAX_LINE_CHARACTERS = 16 << 20
+# In order of preference. Left free, or left to rank them, the library takes some "°C" for Big5 and UTF-8 for cp1252.
+_ENCODINGS = {"utf_16": "UTF-16", "utf_8": "UTF-8", "cp1252": "cp1252", "utf_16_le": "UTF-16LE"}
 _PACKED = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
-_DATA = (".csv", ".tsv", ".txt", ".dat", ".parquet", ".pq", ".json", ".jsonl", ".ndjson", ".npy", ".lp", ".line")
+_DATA: tuple[str, ...] = (
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".dat",
+    ".parquet",
+    ".pq",
+    ".json",
+    ".jsonl",
+    ".ndjson",
+    ".npy",
+    ".lp",
+    ".line",
+)
+_DATA += (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+_UNREADABLE = "item that could not be read"
 _ABOUT = re.compile(r"readme|licen[cs]e|notice", re.IGNORECASE)
 
 
-def list_files(paths: Sequence[str | Path]) -> list[tuple[Path, str]]:
+def list_files(paths: Sequence[str | Path], on_note: Callable[[str], None] = lambda _: None) -> list[tuple[Path, str]]:
     """Each file once, with the name of its series: its stem, after as many folders as tell it from the others."""
     files: dict[Path, Path] = {}
     for path in map(Path, paths):
         found = [path]
         if path.is_dir():
-            found = sorted(file for file in path.rglob("*") if _holds_data(file.relative_to(path)) and file.is_file())
+            held = sorted(file for file in path.rglob("*") if file.is_file())
+            found = [file for file in held if _holds_data(file.relative_to(path))]
             if not found:
                 raise TocsinError(f"{path} holds no file that ends in {', '.join(_DATA)}")
+            if others := [file.name for file in sorted(set(held) - set(found))]:
+                on_note(f"{path}: passed over {counted(len(others), 'file')}: {brief(others, 3)}")
         elif not path.exists() and str(path) != "-":
             raise TocsinError(f"cannot read {path}: there is no such file")
         for file in found:
@@ -58,8 +82,19 @@ def _unpacked(path: Path) -> Path:
 
 
 def _holds_data(path: Path) -> bool:
-    hidden = any(part.startswith((".", "__MACOSX")) for part in path.parts)
+    hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
     return not hidden and _unpacked(path).suffix.lower() in _DATA and not _ABOUT.fullmatch(path.stem)
+
+
+def brief(names: list[str], most: int = 8) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(name[:60] for name in names[:most]) + more
+
+
+def counted(count: int, what: str) -> str:
+    """`what` is singular, and its first word takes the plural."""
+    noun, space, rest = what.partition(" ")
+    return f"{count:,} {noun}{'s' * (count != 1)}{space}{rest}"
 
 
 @dataclass
@@ -71,14 +106,21 @@ class Source:
     on_note: Callable[[str], None]
     layouts: set[str]  # those described so far, in this file and the ones before
     want_labels: bool = False  # the label and split columns are wanted in place of the channels
-    skipped: int = 0
+    sheet: str | None = None
+    passed_over: Counter[str] = field(default_factory=Counter)  # by what it is, such as "row of totals"
+    missing: Counter[str] = field(default_factory=Counter)  # values, by how they were written
     _noted: set[str] = field(default_factory=set)
 
     def error(self, message: str, place: str = "") -> TocsinError:
         return TocsinError(f"{self}{', ' if place else ''}{place}: {message}")
 
     def __str__(self) -> str:
-        return "standard input" if str(self.path) == "-" else str(self.path)
+        file = "standard input" if str(self.path) == "-" else str(self.path)
+        return file if self.sheet is None else f"{file}, sheet {self.sheet!r}"
+
+    @property
+    def skipped(self) -> int:
+        return self.passed_over[_UNREADABLE]
 
     def note(self, text: str) -> None:
         if text not in self._noted and len(self._noted) < 20:
@@ -97,12 +139,19 @@ class Source:
             raise self.error(f"{message} (--skip-bad passes over it)", place)
         if not self.skipped:
             self.note(f"{place}: {message}")
-        self.skipped += count
+        self.passed_over[_UNREADABLE] += count
 
     def refuse_rows(self, bad: np.ndarray, message: Callable[[int], str], place: Callable[[int], str]) -> None:
         if bad.any():
             row = int(bad.argmax())
             self.refuse(message(row), place(row), int(bad.sum()))
+
+    def report(self) -> None:
+        """Say what the file held that gave no value."""
+        if passed := [counted(count, what) for what, count in self.passed_over.items() if count]:
+            self.on_note(f"{self}: passed over {', '.join(passed)}")
+        if missing := [f"{count:,} {written}" for written, count in self.missing.most_common() if count]:
+            self.on_note(f"{self}: taken as missing: {brief(missing)}")
 
     def fraction(self) -> float:
         return self.raw.tell() / max(os.fstat(self.raw.fileno()).st_size, 1)
@@ -114,10 +163,12 @@ class Source:
         self.raw.seek(0)
         if magic.startswith(b"PK\x03\x04"):
             archive = zipfile.ZipFile(self.raw)
-            members = [name for name in archive.namelist() if _holds_data(Path(name))]
-            if len(members) != 1:
-                raise self.error("a zip file must hold one data file; unpack it, or save a workbook as CSV")
-            return archive.open(members[0])
+            if _WORKBOOK_PARTS.isdisjoint(archive.namelist()):
+                members = [name for name in archive.namelist() if _holds_data(Path(name))]
+                if len(members) != 1:
+                    raise self.error("a zip file must hold one data file; unpack it")
+                return archive.open(members[0])
+            self.raw.seek(0)
         for start, module in ((rb"\x1f\x8b", gzip), (rb"BZh\d1AY", bz2), (rb"\xfd7zXZ", lzma)):
             if re.match(start, magic):
                 return module.open(self.raw)
@@ -131,8 +182,25 @@ class Source:
         content = self.unpacked()
         return content if isinstance(content, io.BufferedReader) else _copied(content)
 
+    @cached_property
+    def encoding(self) -> str:
+        if self.options.encoding:
+            return self.options.encoding
+        start = self.unpacked().read(BLOCK_CHARACTERS)
+        if len(start) == BLOCK_CHARACTERS:  # so that it does not end within a character
+            start = start[: next((end for end in range(len(start), 0, -2) if start[end - 1] < 0x80), None)]
+        fitting = charset_normalizer.from_bytes(
+            start, cp_isolation=list(_ENCODINGS), threshold=1.0, preemptive_behaviour=False
+        )
+        found = {name for match in fitting for name in match.could_be_from_charset}
+        encoding = next((title for name, title in _ENCODINGS.items() if name in found), "UTF-8")
+        if encoding != "UTF-8":
+            self.describe(f"read as {encoding} text; --encoding overrules it")
+        return encoding
+
     def text(self) -> io.TextIOWrapper:
-        return io.TextIOWrapper(self.unpacked(), self.options.encoding)
+        encoding = "utf-8-sig" if codecs.lookup(self.encoding).name == "utf-8" else self.encoding
+        return io.TextIOWrapper(self.unpacked(), encoding)
 
     def blocks(self, quote: str = "") -> Iterator[tuple[int, str]]:
         """Whole lines, a few megabytes at a time, with the number of the first. A block does not end within quotes."""

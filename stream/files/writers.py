@@ -1,6 +1,7 @@
 """Scores and alerts into .csv, .jsonl or .parquet. A file appears under its name only once it is complete."""
 
 import os
+import re
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -17,12 +18,14 @@ import pyarrow.parquet
 from detectors.errors import TocsinError
 from stream.encode import Encoder
 from stream.events import Alert, Scores
+from stream.files.arrays import matches
 from stream.files.sources import list_files
 from stream.formats.columns import numbered
 from stream.samples import parse_key
 
 SUFFIXES = (".csv", ".jsonl", ".parquet")
 ROW_GROUP_ROWS = 1 << 17
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _BAND = [(name, pa.float64()) for name in ("value", "expected", "lower", "upper")]
 _CELL = pa.struct([("channel", _TEXT), *_BAND])
@@ -200,11 +203,17 @@ def _furthest(scores: Scores) -> pa.Array:
 
 
 def _for_spreadsheets(table: pa.Table) -> pa.Table:
-    """Flat columns only, with an apostrophe before text that a spreadsheet would run as a formula."""
+    """Flat columns only, with no text that a spreadsheet would run as a formula or that a terminal would obey."""
 
     def inert(text: pa.Array) -> pa.Array:
+        if matches(text, _CONTROL).any():
+            # As JSON spells them, since some of the columns hold JSON.
+            spelled = [
+                one and re.sub(_CONTROL, lambda found: f"\\u{ord(found[0]):04x}", one) for one in text.to_pylist()
+            ]
+            text = pa.array(spelled, pa.string())
         # Also after a semicolon or line break: where those separate cells, a new cell would start there.
-        return pc.replace_substring_regex(text, r"(^|[;\t\r\n])([\s\"]*[=+\-@])", r"\1'\2")
+        return pc.replace_substring_regex(text, r"(^|[;\t\n])([\s\"]*[=+\-@])", r"\1'\2")
 
     columns = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
@@ -212,5 +221,5 @@ def _for_spreadsheets(table: pa.Table) -> pa.Table:
             chunks = [inert(chunk.dictionary).take(chunk.indices) for chunk in column.chunks]
             columns[name] = pa.chunked_array(chunks, pa.string())
         elif not pa.types.is_list(column.type):
-            columns[name] = inert(column) if column.type == pa.string() else column
+            columns[name] = inert(column.combine_chunks()) if column.type == pa.string() else column
     return pa.table(columns)

@@ -130,6 +130,7 @@ class Decoder(ABC):
     # Agents mix text-only events with their metrics. In the other formats a sample without a number is a mistake.
     needs_a_value = True
     time_unit: str | None = None
+    text_count = 0  # of the values passed over so far for being text
     nothing = b"[]"  # a record that holds no sample
 
     def __init__(self, input: "Input") -> None:
@@ -183,6 +184,7 @@ class Decoder(ABC):
             value, text = cells.values, np.zeros(len(cells.values), bool)
         else:
             value, text = floats(cells.values)
+            self.text_count += int(text.sum())
         owner = np.arange(count) if cells.widths is None else np.repeat(np.arange(count), cells.widths)
         channels, channel = cells.channels or (["value"], np.zeros(len(value), np.int32))
         widths = np.bincount(owner[~text], minlength=count)

@@ -5,6 +5,7 @@ bad line is found, and left behind, before any Python sees it.
 """
 
 import re
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -37,7 +38,8 @@ class Influx(Decoder):
         self.parse([self.nothing], [])  # compile now, not at the first record
 
     def parse(self, payloads: list[bytes], faults: Faults) -> Rows:
-        heads, names, numbers, lines, times, bad = _scan(*joined(payloads))
+        heads, names, numbers, lines, times, bad, text_count = _scan(*joined(payloads))
+        self.text_count += text_count
         faults += [(record, GAVE_UP) for record in np.flatnonzero(np.bincount(bad[:, 0]) > MAX_BAD_SAMPLES).tolist()]
         for record, line, problem in bad.tolist():
             faults.append((record, Fault(f"line {line}: {_PROBLEMS[problem]}" if line > 1 else _PROBLEMS[problem])))
@@ -66,13 +68,15 @@ def _series(head: bytes) -> tuple[str, dict[str, str]]:
 
 
 @njit(cache=True)
-def _scan(data: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The three texts; each good line's record and width; its time; each bad line's record, line and problem."""
+def _scan(data: np.ndarray, ends: np.ndarray) -> tuple[Any, ...]:
+    """The three texts; each good line's record and width; its time; each bad line's record, line and problem; and
+    the count of fields that hold text.
+    """
     # No line is shorter than `m f=1`. Pages that stay untouched cost nothing.
     size, most = len(data) + len(ends), len(data) // 5 + 1
     heads, names, numbers = np.empty(size, np.uint8), np.empty(size, np.uint8), np.empty(size, np.uint8)
     lines, times, bad = np.empty((most, 2), np.int64), np.empty(most), np.empty((size // 2 + 1, 3), np.int64)
-    at = head_bytes = name_bytes = number_bytes = good = failed = 0
+    at = head_bytes = name_bytes = number_bytes = good = failed = text_count = 0
     for record, end in enumerate(ends):
         counted, line, failed_before = at, 1, failed
         while at < end:
@@ -92,6 +96,8 @@ def _scan(data: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, ...]:
                 at, written, problem = _value(data, equals + 1, end, numbers, numbered)
                 if written > numbered:
                     named, numbered, width = _copy_line(data, field, equals, names, named), written, width + 1
+                elif problem < 0:
+                    text_count += 1
                 if problem >= 0 or at == end or data[at] != COMMA:
                     break
                 at += 1
@@ -111,7 +117,8 @@ def _scan(data: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, ...]:
                 counted, failed, at = start, failed + 1, _next_line(data, field, end)
                 if failed - failed_before > MAX_BAD_SAMPLES:
                     at = end
-    return heads[:head_bytes], names[:name_bytes], numbers[:number_bytes], lines[:good], times[:good], bad[:failed]
+    texts = heads[:head_bytes], names[:name_bytes], numbers[:number_bytes]
+    return (*texts, lines[:good], times[:good], bad[:failed], text_count)
 
 
 @njit(cache=True)

@@ -14,10 +14,10 @@ from tocsin.commands.console import note
 _COLUMNS = (list[str], "COLUMN")
 # Field of FileOptions: its type, metavar and help.
 _FLAGS: dict[str, tuple[Any, str | None, str]] = {
-    "format": (str, "KIND", "csv, parquet, npy, json or influx. Default: told from the content."),
+    "format": (str, "KIND", "csv, workbook, parquet, npy, json or influx. Default: told from the content."),
     "time_column": (str, "COLUMN", "The column of times, or `none` for one row a minute."),
     "time_format": (str, "FORMAT", "s, ms, us, ns, excel, dmy, mdy, ymd, or a pattern such as %Y%m%d."),
-    "zone": (str, "ZONE", "The zone of times that name none, such as Europe/Oslo. Default: UTC."),
+    "zone": (str, "ZONE", "The zone of times that name none, such as Europe/Oslo. Default: the header's, or UTC."),
     "channels": (*_COLUMNS, "The columns to score. Default: all that are numeric."),
     "labels": (*_COLUMNS, "The columns that split a table into series, or `none`. Default: those of text."),
     "ignore": (*_COLUMNS, "Columns to pass over."),
@@ -25,12 +25,13 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "name_column": (str, "COLUMN", "The column that names each row's series."),
     "channel_column": (str, "COLUMN", "The column that names each row's channel."),
     "label_column": (str, "COLUMN", "The column that marks anomalies. It is never scored."),
+    "sheet": (list[str], "NAME", "The sheets of a workbook to read. Default: those with times."),
     "header": (bool, None, "Whether the first row names the columns."),
     "skip_lines": (int, "N", "Lines above the table."),
     "delimiter": (str, "CHARACTER", "What separates columns: a character, `tab` or `space`."),
     "decimal": (str, "MARK", "The decimal mark: . or ,"),
-    "missing": (list[str], "TEXT", "Text that stands for a missing value."),
-    "encoding": (str, "NAME", "The text encoding, such as cp1252 or utf-16. Default: UTF-8."),
+    "missing": (list[str], "TEXT", "Text that stands for a missing value. `none` scores marks such as -9999."),
+    "encoding": (str, "NAME", "The text encoding, such as cp1251. Default: UTF-8, UTF-16 or cp1252, whichever fits."),
     "skip_bad": (bool, None, "Pass over rows and values that cannot be read, in place of stopping."),
 }
 

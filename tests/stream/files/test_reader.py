@@ -166,7 +166,8 @@ def test_folders(tmp_path):
     notes, progress = [], []
     found = cells(*read([tmp_path, tmp_path / "disk.tsv"], FileOptions(), notes.append, progress.append))
     assert [cell[::2] for cell in found] == [(name, t) for t in (1000, 2000) for name in ("a/cpu", "b/cpu", "disk")]
-    assert (len(notes), progress[-1], sorted(progress)) == (1, 1, progress)
+    assert (len(notes), progress[-1], sorted(progress)) == (2, 1, progress)
+    assert notes[0].endswith("passed over 3 files: x.csv, README.txt, plot.png")
     with pytest.raises(TocsinError, match="no such file"):
         list(read([tmp_path / "absent.csv"]))
 

@@ -49,9 +49,10 @@ def test_the_flat_columns_show_the_channel_furthest_out(tmp_path):
         (" =a", "' =a"),
         ("a;=b", "a;'=b"),
         ("a-b", "a-b"),
+        ("a\x1b[2J\x9b\r=é", "a\\u001b[2J\\u009b\\u000d=é"),
     ],
 )
-def test_text_in_csv_cannot_be_a_formula(tmp_path, name, written):
+def test_text_in_csv_cannot_be_a_formula_or_drive_a_terminal(tmp_path, name, written):
     with ScoreWriter(tmp_path / "s.csv") as scores, AlertWriter(tmp_path / "a.csv") as alerts:
         scores.write(some_scores(name))
         alerts.write([an_alert(name)])

@@ -1,22 +1,23 @@
 """A table's time column into epoch milliseconds."""
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream.files.numbers import Numbers, as_floats, shown
+from stream.files.arrays import Place, as_floats, as_text, matches, shown
+from stream.files.roles.names import PERFMON
 from stream.files.sources import Source
+from stream.files.values.numbers import Numbers
+from stream.files.values.zones import DAY_MS, EPOCH, HOUR_MS, MINUTE_MS, ZONE_NAME, WallClock, stated_zone
 from stream.formats.times import UNIT_MS, epoch_ms, in_range
 
-MINUTE_MS, HOUR_MS, DAY_MS = 60_000, 3_600_000, 86_400_000
 ORDERS = ("ymd", "dmy", "mdy")
-_EPOCH = datetime(1970, 1, 1)
 _EXCEL_DAYS_TO_EPOCH = 25_569
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*"
@@ -33,8 +34,9 @@ _AFTER_HOUR = re.compile(
 )
 DATE = rf"(?i)^(?:{_DATE_AND_HOUR.pattern}(?::{_AFTER_HOUR.pattern})?|\d{{4}}-\d\d|\d{{8}}t\d{{4}}[-+.:\dz]*)$"
 _COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+# What a date without a time of day may have after it, once a spreadsheet or a data frame has held it.
+_MIDNIGHT = r"[ T]00?:00(?::00(?:\.0+)?)?$"
 
-Place = Callable[[int], str]
 # Milliseconds (NaN where unreadable), and which of them are on a wall clock whose zone is not stated.
 Parsed = tuple[np.ndarray, np.ndarray | bool]
 
@@ -44,17 +46,32 @@ class Times:
 
     def __init__(self, source: Source, numbers: Numbers) -> None:
         self.source, self.numbers = source, numbers
-        self.format, self.zone = source.options.time_format, ZoneInfo(source.options.zone)
+        self.format, self.clock = source.options.time_format, WallClock(ZoneInfo(source.options.zone or "UTC"))
         self._started = False
-        self._repeated_hours: dict[Hashable, tuple[float, bool]] = {}
 
-    def parse(self, column: pa.Array, place: Place, series_of: Callable[[int], Hashable]) -> np.ndarray:
-        """NaN where there is no time."""
+    def heed(self, heading: Sequence[str]) -> None:
+        """Take what the time column's name, and other text above it, say of its times. Flags overrule them."""
+        if any(map(PERFMON.fullmatch, heading)):
+            self.format = self.format or "mdy"  # in every locale
+        for text in () if self.source.options.zone else heading:
+            if zone := stated_zone(text):
+                self.clock = WallClock(zone)
+                if not self.clock.is_utc:
+                    self.source.describe(f"times are in {zone}, as the header states; --zone overrules it")
+                return
+            if ZONE_NAME.search(text):
+                self.source.describe(f"the zone in {text[:60]!r} is unclear, so times are taken as UTC; give --zone")
+                return
+
+    def parse(self, column: pa.Array, place: Place) -> Parsed:
         time_ms, local = self._parse(column, place)
         self._started = True
-        time_ms = np.where(in_range(time_ms), time_ms, np.nan)
-        if self.zone.key != "UTC" and len(rows := np.flatnonzero(local & ~np.isnan(time_ms))):
-            time_ms[rows] -= self._offsets_ms(time_ms[rows], lambda index: series_of(rows[index]))
+        return np.where(in_range(time_ms), time_ms, np.nan), local
+
+    def in_utc(self, parsed: Parsed, series_of: Callable[[int], Hashable]) -> np.ndarray:
+        time_ms, local = parsed
+        if not self.clock.is_utc and len(rows := np.flatnonzero(local & ~np.isnan(time_ms))):
+            time_ms[rows] -= self.clock.offsets_ms(time_ms[rows], lambda index: series_of(rows[index]))
         return time_ms
 
     def _parse(self, column: pa.Array, place: Place) -> Parsed:
@@ -102,12 +119,13 @@ class Times:
         heads, tails = (pc.list_element(halves, index).dictionary_encode() for index in (0, 1))
         head, tail = heads.indices.to_numpy(), tails.indices.to_numpy()
         dates = [_DATE_AND_HOUR.fullmatch(_dashed(one.lower())) for one in heads.dictionary.to_pylist()]
-        day = self._days(dates, lambda index: (row := int((head == index).argmax()), shown(column, row)), place)[head]
         hour = np.array([float(match[4] or 0) if match else np.nan for match in dates])[head]
         clocks = np.array([self._after_hour(one[:-1].lower()) for one in tails.dictionary.to_pylist()])
         past_hour_ms, noon, local = clocks[tail].T
         hour = np.where(hour > np.where(noon < 0, 24, 12), np.nan, np.where(noon < 0, hour, hour % 12 + noon))
-        time_ms = day * DAY_MS + hour * HOUR_MS + past_hour_ms
+        of_day_ms = hour * HOUR_MS + past_hour_ms
+        readings = {order: days[head] * DAY_MS + of_day_ms for order, days in self._readings(dates).items()}
+        time_ms = self._choose(readings, column, place)
         if len(others := np.flatnonzero(np.isnan(time_ms))):
             time_ms[others], local[others] = _by_pattern(text.take(others), None)
         return time_ms, local == 1
@@ -118,20 +136,20 @@ class Times:
             return np.nan, -1, False
         minute, second, fraction, half, utc, sign, hours, minutes, zone_name = match.groups()
         local = not (utc or sign)
-        if zone_name and local and self.zone.key == "UTC":
+        if zone_name and local and self.clock.is_utc:
             return np.nan, -1, False  # such as IST or CST, which several zones use
         past_ms = int(minute or 0) * MINUTE_MS + int(second or 0) * 1000 + int((fraction or "")[:3].ljust(3, "0"))
         offset_ms = (int(hours or 0) * HOUR_MS + int(minutes or 0) * MINUTE_MS) * (-1 if sign == "-" else 1)
         return past_ms - offset_ms, {"a": 0, "p": 12}.get(half, -1), local
 
-    def _days(
-        self, dates: list[re.Match[str] | None], example: Callable[[int], tuple[int, str]], place: Place
-    ) -> np.ndarray:
+    def _readings(self, dates: list[re.Match[str] | None]) -> dict[str, np.ndarray]:
+        """The days since the epoch, in each order that their spelling allows."""
+
         def read_as(order: str) -> np.ndarray:
             return np.array([_day(match, order) if match else np.nan for match in dates])
 
         if self.format in ORDERS:
-            return read_as(self.format)
+            return {self.format: read_as(self.format)}
         readings = {order: read_as(order) for order in ORDERS}
         fewest = min(np.isnan(days).sum() for days in readings.values())
         readings = {order: days for order, days in readings.items() if np.isnan(days).sum() == fewest}
@@ -140,34 +158,57 @@ class Times:
             readings = {"dmy": readings["dmy"]}  # the only order that is written with dots and the year last
         if len(readings) > 1 and len({match[1] for match in found}) > len({match[3] for match in found}):
             readings.pop("ymd", None)  # years do not change more often than days
-        (order, days), *others = readings.items()
-        for _, other_days in others:
-            if (differs := np.abs(days - other_days) > 0).any() or (
-                differs := np.isnan(days) != np.isnan(other_days)
-            ).any():
-                row, value = example(int(differs.argmax()))
+        return readings
+
+    def _choose(self, readings: dict[str, np.ndarray], column: pa.Array, place: Place) -> np.ndarray:
+        (order, time_ms), *others = readings.items()
+        differs = np.zeros(len(column), bool)
+        for _, other_ms in others:
+            differs |= (time_ms != other_ms) & ~(np.isnan(time_ms) & np.isnan(other_ms))
+        if differs.any():
+            row, even = int(differs.argmax()), _evenly_spaced(readings)
+            if even is None:
                 flags = " or ".join(f"--time-format {order}" for order in readings)
-                raise self.source.error(f"the order of day and month in {value} is unclear; give {flags}", place(row))
+                message = f"the order of day and month in {shown(column, row)} is unclear; give {flags}"
+                raise self.source.error(message, place(row))
+            self.source.describe(f"dates are read as {even}, the one order that spaces the samples evenly")
+            self.format = even
+            return readings[even]
         if not others:
             self.format = order
-        return days
+        return time_ms
 
-    def _offsets_ms(self, local_ms: np.ndarray, series_of: Callable[[int], Hashable]) -> np.ndarray:
-        # Clocks change on a quarter of an hour.
-        quarters, quarter = np.unique(local_ms // (15 * MINUTE_MS), return_inverse=True)
-        walls = [(_EPOCH + timedelta(minutes=15 * one)).replace(tzinfo=self.zone) for one in quarters.tolist()]
-        offsets = np.array([[wall.replace(fold=fold).utcoffset() for wall in walls] for fold in (0, 1)], "m8[ms]")
-        earlier, later = offsets.astype(float)[:, quarter]
-        # An hour comes twice when summer time ends. The second pass starts where a series' clock steps back.
-        direction = -1 if np.sign(np.diff(local_ms)).sum() < 0 else 1
-        for row in np.flatnonzero(earlier > later).tolist():
-            hour = series_of(row), local_ms[row] // DAY_MS
-            last, again = self._repeated_hours.get(hour, (-np.inf, False))
-            again = again or direction * local_ms[row] <= last
-            self._repeated_hours[hour] = direction * local_ms[row], again
-            if again == (direction > 0):
-                earlier[row] = later[row]
-        return earlier
+
+def has_time_of_day(dates: pa.Array) -> bool:
+    return bool(matches(_without_midnight(dates), ":").any())
+
+
+def joined(parts: list[pa.Array]) -> pa.Array:
+    """One column of times from one, or from a date and a time of day."""
+    if len(parts) == 1:
+        return parts[0]
+    return pc.binary_join_element_wise(_without_midnight(parts[0]), *map(as_text, parts[1:]), " ")
+
+
+def _without_midnight(dates: pa.Array) -> pa.Array:
+    coded = as_text(dates).dictionary_encode()
+    return pc.replace_substring_regex(coded.dictionary, _MIDNIGHT, "").take(coded.indices)
+
+
+def _evenly_spaced(readings: dict[str, np.ndarray]) -> str | None:
+    """The order in which the fewest steps from one date to the next are out of line, if those are rare."""
+    uneven = {}
+    for order, time_ms in readings.items():
+        instants = np.unique(time_ms[~np.isnan(time_ms)])
+        steps_ms, crosses = np.diff(instants), np.diff(instants // DAY_MS) > 0
+        if len(steps_ms) < 3:
+            return None
+        usual_ms = np.append(steps_ms[~crosses], np.median(steps_ms))
+        # Months differ in length by a ninth.
+        odd = crosses & ((steps_ms > 1.15 * usual_ms.max()) | (steps_ms < usual_ms.min() / 1.15))
+        uneven[order] = odd.mean()
+    best, second, *_ = sorted(uneven, key=uneven.__getitem__)
+    return best if uneven[best] <= 0.1 and uneven[best] < uneven[second] else None
 
 
 def _dashed(head: str) -> str:
@@ -187,7 +228,7 @@ def _day(match: re.Match[str], order: str) -> float:
     try:
         century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
         number = _MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
-        return (date(century + int(year), number, int(day)) - _EPOCH.date()).days if len(year) in (2, 4) else np.nan
+        return (date(century + int(year), number, int(day)) - EPOCH.date()).days if len(year) in (2, 4) else np.nan
     except ValueError:
         return np.nan
 

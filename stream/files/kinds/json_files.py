@@ -1,34 +1,34 @@
-"""JSON and JSON Lines: a topic format's records, Prometheus query results, or a table of objects."""
+"""JSON and JSON Lines: a topic format's records, a monitoring service's answers, or a table of objects."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain, repeat, zip_longest
 from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 
-from stream.files.records import Records, filled
+from stream.files.arrays import Columns, Place
+from stream.files.kinds.records import Records, filled
+from stream.files.kinds.services import LIST_KEYS, Answers, is_series, service_of
+from stream.files.roles.names import made_up_names
 from stream.files.sources import Source
-from stream.files.table import Table, made_up_names
-from stream.formats.base import Cells, Faults, Rows, checked_key, explain, label_text
-from stream.formats.columns import BAD_DATA, flattened, resumed
+from stream.files.table import Table
+from stream.formats.base import explain, label_text
+from stream.formats.columns import BAD_DATA, resumed
 from stream.formats.documents import strict_json
-from stream.formats.inputs import Input
-from stream.formats.native import Native
-from stream.formats.prometheus import named_series
 from stream.formats.registry import looks_like
 from stream.samples import Samples
 
 MAX_DOCUMENT_CHARACTERS = 256 << 20
 MAX_KEYS = 2000
 BLOCK_ITEMS = 50_000
+SNIFFED_ITEMS, SNIFFED_BYTES = 20, 1 << 16
 _NATIVE_KEYS = {"name", "labels", "timestamp", "value", "values"}
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]|\\.)*+"?|[][{}]', re.DOTALL)
 
-Place = Callable[[int], str]
 Block = tuple[list[bytes], Place]  # JSON values, unparsed
 _decode = msgspec.json.Decoder().decode
 
@@ -37,18 +37,39 @@ def read_json(source: Source) -> Iterator[Samples]:
     blocks = (block for block in _blocks(source) if block[0])
     if (first := next(blocks, None)) is None:
         return
-    raw, example = next(((raw, item) for raw in first[0] if (item := _parsed(raw)) is not None), (b"", None))
-    shape = example if isinstance(example, dict) else {}
-    format = looks_like(raw) if len(raw) < 4096 else looks_like(msgspec.json.encode(dict.fromkeys(shape)))
-    if isinstance(shape.get("metric"), dict) and ("values" in shape or "value" in shape):
-        source.describe("read as Prometheus query results")
-        handle = _Results(source).samples
-    elif format and _is_record(format, shape):
-        handle = Records(source, format).samples
-    else:
-        handle = _Objects(source, named=isinstance(example, dict)).samples
+    examples = _examples(first[0])
+    if service := next(filter(None, map(service_of, examples)), None):
+        answers = Answers(source, service)
+        for items, place in chain([first], blocks):
+            yield answers.samples(_parse_all(source, items, place, _decode, []), place)
+        return
+    format = _record_format(examples)
+    is_named = any(isinstance(example, dict) for example in examples[:1])
+    reader = Records(source, format) if format else _Objects(source, is_named)
     for items, place in chain([first], blocks):
-        yield handle(items, place)
+        yield reader.samples(items, place)
+
+
+def _examples(items: list[bytes]) -> list[Any]:
+    examples, size = [], 0
+    for raw in items:
+        if (item := _parsed(raw)) is not None:
+            examples.append(item)
+            size += len(raw)
+        if len(examples) == SNIFFED_ITEMS or size > SNIFFED_BYTES:
+            break
+    return examples
+
+
+def _record_format(examples: list[Any]) -> str | None:
+    """The topic format of the first item or, since that one may be faulty, of at least half of them."""
+    formats = []
+    for example in examples:
+        shape, raw = example if isinstance(example, dict) else {}, msgspec.json.encode(example)
+        format = looks_like(raw if len(raw) < 4096 else msgspec.json.encode(dict.fromkeys(shape)))
+        formats.append(format if format and _is_record(format, shape) else None)
+    usual = [format for format, count in Counter(formats).items() if 2 * count >= len(formats)]
+    return next(filter(None, usual + formats[:1]), None)
 
 
 def _is_record(format: str, shape: dict[str, Any]) -> bool:
@@ -94,13 +115,15 @@ def _items(source: Source, content: bytes) -> list[Any]:
         raise source.error(explain(error).reason, place) from None
     if isinstance(document, list):
         return document
-    if "error" in document and "data" not in document:
+    if bytes(document.get("error", b"null")) not in (b"null", b'""') and "data" not in document:
         raise source.error(f"it holds the error {bytes(document['error'])[:200].decode(errors='replace')}")
     starts = {key: bytes(memoryview(value)[:64]).translate(None, b" \t\n")[:2] for key, value in document.items()}
     lists = [key for key, start in starts.items() if start[:1] == b"["]
-    wrapped = [key for key in lists if starts[key] in (b"[{", b"[[") or (key, starts[key]) == ("result", b"[]")]
-    if "resourceMetrics" in document or "metric" in document:
+    wrapped = [key for key in lists if starts[key] in (b"[{", b"[[") or (key in LIST_KEYS and starts[key] == b"[]")]
+    if "resourceMetrics" in document or "metric" in document or is_series(document):
         return [content]
+    if len(wrapped) > 1:  # a service's answer may list messages or units beside its series
+        wrapped = [key for key in wrapped if key in LIST_KEYS and service_of(_parsed(bytes(document[key])))] or wrapped
     if starts.get("data", b"")[:1] == b"{":
         return _items(source, bytes(document["data"]))
     if len(wrapped) == 1:
@@ -143,37 +166,12 @@ def _parse_all(
     return resumed(map(decode, items), recover)
 
 
-class _Result(msgspec.Struct):
-    metric: dict[str, str] = {}
-    values: list[tuple[float | str, float | str | None]] = []  # of a range query
-    value: tuple[float | str, float | str | None] | None = None  # of an instant query
-
-
-class _Results:
-    def __init__(self, source: Source) -> None:
-        if source.want_labels:
-            raise source.error("only a table can have a column of labels")
-        self.source, self.checker = source, Native(Input())
-
-    def samples(self, items: list[bytes], place: Place) -> Samples:
-        results = _parse_all(self.source, items, place, msgspec.json.Decoder(_Result).decode, _Result())
-        name = self.source.options.name or self.source.name
-        keys = [checked_key(*named_series(result.metric, name)) for result in results]
-        pairs, counts = flattened([[result.value] if result.value else result.values for result in results])
-        record, faults = np.repeat(np.arange(len(results)), counts), Faults()
-        cells = Cells([value for _, value in pairs])
-        rows = Rows(record, map(keys.__getitem__, record.tolist()), [time for time, _ in pairs], cells)
-        samples = self.checker.check(rows, np.full(len(results), -1), faults)
-        if faults:
-            self.source.refuse(faults[0][1].reason, place(faults[0][0]), len(faults))
-        return samples
-
-
 class _Objects:
     """Objects, lists or bare numbers, each a row of a table."""
 
     def __init__(self, source: Source, named: bool) -> None:
         self.source, self.named, self.table = source, named, Table(source, named=named)
+        self.nested: str | None = None  # a key that holds long lists of lists or of objects
         self.decode = msgspec.json.Decoder(dict[str, Any] if named else list[Any] | float | None).decode
 
     def samples(self, items: list[bytes], place: Place) -> Samples:
@@ -182,11 +180,16 @@ class _Objects:
             rows = [row if type(row) is list else [row] for row in rows]
             names = made_up_names(max(map(len, rows)))
             rows = [dict(zip(names, row, strict=False)) for row in rows]
-        columns: dict[str, pa.Array] = {}
+        columns: Columns = {}
         self._add_columns(columns, rows, "")
-        return self.table.samples(columns or {"value": pa.nulls(len(rows))}, place)
+        samples = self.table.samples(columns or {"value": pa.nulls(len(rows))}, place)
+        if self.nested and not (self.table.roles.time or self.source.options.channels):
+            # The numbers beside such a list, its length or its interval, would be scored in place of its samples.
+            message = f"the samples seem to be in the lists under {self.nested!r}, in a layout that is not known"
+            raise self.source.error(f"{message}; save them as rows, or name other columns with --channels")
+        return samples
 
-    def _add_columns(self, columns: dict[str, pa.Array], rows: list[dict[str, Any]], prefix: str) -> None:
+    def _add_columns(self, columns: Columns, rows: list[dict[str, Any]], prefix: str) -> None:
         for key in dict.fromkeys(chain.from_iterable(rows)):
             if len(columns) >= MAX_KEYS:
                 raise self.source.error(f"the objects have over {MAX_KEYS:,} different keys")
@@ -198,6 +201,8 @@ class _Objects:
                 )
             elif list in kinds:
                 self.source.note(f"not scored: {prefix}{key}, which holds lists")
+                if any(type(value) is list and len(value) > 9 and type(value[0]) in (list, dict) for value in values):
+                    self.nested = prefix + key
             else:
                 try:
                     columns[prefix + key] = pa.array(values)

@@ -1,16 +1,18 @@
 """Columns of text into numbers, however a spreadsheet or a locale has spelled them."""
 
-from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stream.files.arrays import Place, among, as_floats, mask, matches, shown
 from stream.files.sources import Source
 
 MISSING: tuple[str, ...] = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "\\n", "none", "nil")
 MISSING += ("undefined", "-", "--", "–", "—", "?", ".", "no data", "#div/0!", "#value!", "#num!", "#ref!")  # noqa: RUF001
+MISSING += ("#name?", "#null!", "---", "--.-", "n.a.", "unavailable", "unknown", "missing", "not available", "no value")
+MISSING += ("bad input", "comm fail", "i/o timeout", "scan off", "pt created")  # a process historian's
 TRUE, FALSE = ("true", "yes", "on"), ("false", "no", "off")
 
 _SPACE = r" \x{a0}\x{202f}\x{2009}"
@@ -27,29 +29,8 @@ _IN_THE_RED = r"^\(([\d.,]+)\)$|^([\d.,]+)-$"  # negative, as accounts write it
 _ADDRESS = r"^\d+\.\d+\.\d+\.\d+$"
 
 
-def matches(text: pa.Array, pattern: str) -> np.ndarray:
-    return mask(pc.match_substring_regex(text, pattern))
-
-
-def mask(flags: pa.Array) -> np.ndarray:
-    return flags.fill_null(False).to_numpy(zero_copy_only=False)
-
-
-def among(text: pa.Array, words: tuple[str, ...]) -> np.ndarray:
-    return mask(pc.is_in(pc.utf8_lower(text), pa.array(words, pa.string())))
-
-
 def _holds(text: pa.Array, part: str) -> bool:
     return bool(pc.any(pc.match_substring(text, part)).as_py())
-
-
-def as_floats(column: pa.Array) -> np.ndarray:
-    """Nulls become NaN. Raises ArrowInvalid at text that is not a plain number."""
-    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-
-
-def shown(column: pa.Array, row: int) -> str:
-    return repr(str(column[row].as_py() if column[row].is_valid else "")[:60])
 
 
 class Numbers:
@@ -78,9 +59,10 @@ class Numbers:
         with suppress(pa.ArrowInvalid):
             return len(as_floats(present)) > 0
         numeric = matches(present, f"{NUMBER}|{_IN_THE_RED}") & ~matches(present, _ADDRESS)
-        return bool(numeric.mean() >= 0.5 or (numeric | among(present, TRUE + FALSE)).all())
+        readable = numeric | among(present, TRUE + FALSE)
+        return bool(readable.mean() >= 0.5 if numeric.any() else readable.all())
 
-    def settle(self, columns: list[pa.Array], place: Callable[[int], str]) -> None:
+    def settle(self, columns: list[pa.Array], place: Place) -> None:
         """Learn the decimal mark from the first values that only one mark explains."""
         doubt = None
         for whole in (False, True):

@@ -1,48 +1,20 @@
 """Which columns of a table are its time, its labels and its channels."""
 
-import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from stream.files.dates import CLOCK, DATE
-from stream.files.numbers import Numbers, matches
-from stream.files.sources import Source
+from stream.files.arrays import Columns, combined_codes, distinct, matches
+from stream.files.roles import names
+from stream.files.roles.names import is_time_name, time_rank
+from stream.files.roles.statuses import find_statuses
+from stream.files.sources import Source, brief
+from stream.files.values.dates import CLOCK, DATE, has_time_of_day
+from stream.files.values.numbers import Numbers
 
 SAMPLED_ROWS = 1000
-# Best first. A unit or zone in brackets may follow.
-_TIME_NAMES = [
-    re.compile(rf"[_@]*(?:{names})(?:[_ ]?(?:utc|s|sec|seconds|ms|us|ns)|\s*[(\[].*[)\]])?", re.IGNORECASE)
-    for names in (r"time[_ ]?stamps?|date[_ /]?time|epoch|unix[_ ]?time|ts", r"time|zeit", r"date|datum|ds")
-]
-_TRUTH = re.compile(
-    r"(?:is[_ ]?)?(?:labels?|anomal(?:y|ies|ous)(?:[_ ]?(?:label|flag))?|outlier|ground[_ ]?truth)", re.I
-)
-_SPLIT = re.compile(r"split|is[_ ]?test", re.IGNORECASE)
-_NEVER = re.compile(r"(?:is[_ ]?)?change[_ ]?points?|is[_ ]?train", re.IGNORECASE)
-_ROW_NUMBER = re.compile(r"|#|index|row|unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
-_SUBJECT = re.compile(r"host|instance|device|sensor|machine|series|metric|^(?:name|tag|pod)$", re.IGNORECASE)
-_IDENTIFIER = re.compile(r"(?i:(?:.*[_ .-])?id)|.*[a-z]I[dD]")
-
-
-def is_time_name(name: str) -> bool:
-    return any(pattern.fullmatch(name) for pattern in _TIME_NAMES)
-
-
-def unique_names(names: list[str]) -> list[str]:
-    """A name that repeats gets a number: `temp`, `temp #2`."""
-    seen: Counter[str] = Counter()
-    taken, unique = set(names), []
-    for name in names:
-        seen[name] += 1
-        while seen[name] > 1 and f"{name} #{seen[name]}" in taken:
-            seen[name] += 1
-        unique.append(name if seen[name] == 1 else f"{name} #{seen[name]}".strip())
-    return unique
 
 
 @dataclass
@@ -60,9 +32,11 @@ class Roles:
     labels: list[str] = field(default_factory=list)
     channels: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
+    statuses: list[str] = field(default_factory=list)
     _started: bool = False
+    _unchecked: list[str] = field(default_factory=list)  # labels that may yet prove to be statuses
 
-    def assign(self, columns: dict[str, pa.Array]) -> bool:
+    def assign(self, columns: Columns) -> bool:
         """Give a role to the columns that have none yet. Tells whether any did get one."""
         first, self._started = not self._started, True
         if first:
@@ -77,9 +51,16 @@ class Roles:
                 self._role_of(name, cells, columns).append(name)
         if first and self.time and not (self.source.options.labels or self.source.options.channels):
             self._find_numbered_series(columns)
+        self._unchecked = [name for name in self.labels if name in present]
         return first or bool(present)
 
-    def describe(self, columns: dict[str, pa.Array]) -> str:
+    def separate_statuses(self, columns: Columns, time_ms: np.ndarray) -> None:
+        """Take out of the new labels those that describe samples, which only their times can show."""
+        naming = [name for name in (self.name, self.channel, *self.labels) if name not in (None, *self._unchecked)]
+        self.statuses += find_statuses(self._unchecked, list(map(str, naming)), columns, time_ms)
+        self.labels = [name for name in self.labels if name not in self.statuses]
+
+    def describe(self, columns: Columns) -> str:
         taken = self._taken()
         parts: dict[str, Sequence[str | None]] = {
             "time": self.time or ["none, so one row a minute"],
@@ -87,34 +68,27 @@ class Roles:
             "channel names": [self.channel],
             "channels": self.channels,
             "labels": self.labels,
+            "statuses, not labels": self.statuses,
             "not scored": [self.truth, self.split, *self.ignored],
             "empty": [name for name in columns if name not in taken],
         }
-        listed = {role: [name or '""' for name in names if name is not None] for role, names in parts.items()}
-        return "; ".join(f"{role}: {brief(names)}" for role, names in listed.items() if names)
+        listed = {role: [name or '""' for name in held if name is not None] for role, held in parts.items()}
+        return "; ".join(f"{role}: {brief(held)}" for role, held in listed.items() if held)
 
     def _taken(self) -> set[str | None]:
-        return {
-            *self.time,
-            self.name,
-            self.channel,
-            self.truth,
-            self.split,
-            *self.labels,
-            *self.channels,
-            *self.ignored,
-        }
+        single = (self.name, self.channel, self.truth, self.split)
+        return {*single, *self.time, *self.labels, *self.channels, *self.statuses, *self.ignored}
 
-    def _obey_flags(self, columns: dict[str, pa.Array]) -> None:
+    def _obey_flags(self, columns: Columns) -> None:
         def chosen(flag: str) -> list[str]:
             given = getattr(self.source.options, flag) or ()
             texts = [given] if isinstance(given, str) else given
-            names = [name.strip() for text in texts for name in ([text] if text in columns else text.split(","))]
-            for name in names:
+            wanted = [name.strip() for text in texts for name in ([text] if text in columns else text.split(","))]
+            for name in wanted:
                 if name not in columns and name != "none" and flag != "ignore":
                     message = f"there is no column {name!r} for --{flag.replace('_', '-')}"
                     raise self.source.error(f"{message}; the columns are {brief(list(columns), 30)}")
-            return [name for name in dict.fromkeys(names) if name in columns]
+            return [name for name in dict.fromkeys(wanted) if name in columns]
 
         self.time = chosen("time_column") or self.time
         self.labels = chosen("labels") if self.source.options.labels else self.labels
@@ -126,8 +100,8 @@ class Roles:
         self.labels = [name for name in self.labels if name not in ignored]
         self.channels = [name for name in self.channels if name not in (*ignored, self.truth)]
         free = [name for name in columns if name not in self._taken()]
-        self.truth = self.truth or next(filter(_TRUTH.fullmatch, free), None)
-        self.split = next(filter(_SPLIT.fullmatch, free), None)
+        self.truth = self.truth or next(filter(names.TRUTH.fullmatch, free), None)
+        self.split = next(filter(names.SPLIT.fullmatch, free), None)
 
     def _sample(self, column: pa.Array) -> pa.Array:
         column = column.drop_null()
@@ -135,22 +109,18 @@ class Roles:
             return cells
         return self.numbers.present(column)[:SAMPLED_ROWS]
 
-    def _find_time(self, present: dict[str, pa.Array]) -> list[str]:
-        def rank(name: str) -> int:
-            return next((rank for rank, names in enumerate(_TIME_NAMES) if names.fullmatch(name)), len(_TIME_NAMES))
-
-        by_name = sorted(present, key=rank)
+    def _find_time(self, present: Columns) -> list[str]:
+        by_name = sorted(present, key=time_rank)
         by_text = [name for name in by_name if not self._are_numbers(present[name])]
         dated = [name for name in by_text if _are_dates(present[name])]
-        if dated and (is_time_name(dated[0]) or rank(by_name[0]) > 0):
+        if dated and (is_time_name(dated[0]) or time_rank(by_name[0]) > 0):
             clocks = [name for name in by_text if _are_clocks(present[name])]
-            has_clock = matches(present[dated[0]].cast(pa.string()), ":").any()
-            return dated[:1] if has_clock else dated[:1] + clocks[:1]
+            return dated[:1] if has_time_of_day(present[dated[0]]) else dated[:1] + clocks[:1]
         if by_name and is_time_name(by_name[0]):
             return by_name[:1]
         # Under any other name, only a first column that counts like today's epoch times.
         for name, cells in list(present.items())[:1]:
-            if self.numbers.are_numbers(cells) and not _TRUTH.fullmatch(name) and len(present) > 1:
+            if self.numbers.are_numbers(cells) and not names.TRUTH.fullmatch(name) and len(present) > 1:
                 values = self.numbers.parse(name, cells)[0]
                 steps = np.diff(values)
                 is_epoch = any(((values > 6e8 * scale) & (values < 4e9 * scale)).all() for scale in (1, 1e3, 1e6, 1e9))
@@ -160,16 +130,14 @@ class Roles:
                     return [name]
         return []
 
-    def _role_of(self, name: str, cells: pa.Array, columns: dict[str, pa.Array]) -> list[str]:
+    def _role_of(self, name: str, cells: pa.Array, columns: Columns) -> list[str]:
         options, column = self.source.options, columns[name]
-        never = any(pattern.fullmatch(name) for pattern in (_TRUTH, _SPLIT, _NEVER))
-        if never or pa.types.is_nested(cells.type) or pa.types.is_temporal(cells.type):
+        if names.NEVER_SCORED.fullmatch(name) or pa.types.is_nested(cells.type) or pa.types.is_temporal(cells.type):
             return self.ignored
         if self.numbers.are_numbers(cells):
-            is_count = _ROW_NUMBER.fullmatch(name) or (_TIME_NAMES[0].fullmatch(name) and self.time)
-            if is_count and self._are_whole(cells):
+            if self._is_bookkeeping(name, cells, columns):
                 return self.ignored
-            if not (_IDENTIFIER.fullmatch(name) and self._are_whole(cells)):
+            if not (names.IDENTIFIER.fullmatch(name) and self._are_whole(cells)):
                 return self.ignored if options.channels else self.channels
         elif cells.type != pa.string() or _are_clocks(cells) or _are_dates(cells):
             return self.ignored
@@ -177,27 +145,40 @@ class Roles:
         filled = len(column) - column.null_count
         if (
             len(column) >= 20
-            and not _SUBJECT.search(name)
-            and (filled < len(column) / 2 or _distinct(column) > filled / 2)
+            and not names.SUBJECT.search(name)
+            and (filled < len(column) / 2 or distinct(column) > filled / 2)
         ):
             times = [columns[time] for time in self.time if time in columns]
-            if not times or np.prod([_distinct(time) for time in times]) > 0.9 * len(column):
+            if not times or np.prod([distinct(time) for time in times]) > 0.9 * len(column):
                 return self.ignored
         return self.ignored if options.labels else self.labels
 
-    def _find_numbered_series(self, columns: dict[str, pa.Array]) -> None:
+    def _is_bookkeeping(self, name: str, cells: pa.Array, columns: Columns) -> bool:
+        """Whether a column of numbers counts the rows, dates them once more, or grades their readings."""
+        if names.ROW_NUMBER.fullmatch(name) or (self.time and time_rank(name) == 0):
+            return self._are_whole(cells)
+        if len(columns) <= len(self.time) + len(self.labels) + 1:
+            return False  # nothing else is left to score
+        if names.RECORD_NUMBER.fullmatch(name) and self._are_whole(cells):
+            steps = np.diff(self.numbers.parse(name, columns[name][:SAMPLED_ROWS])[0])
+            # The numbers of machines that report together rise by one too, but they repeat, as their times do.
+            most = max(distinct(columns[one]) for one in (name, *self.time))
+            return 2 * (abs(steps) == 1).sum() > len(steps) and 2 * most > len(columns[name])
+        return bool(names.QUALITY_CODE.fullmatch(name) and self.channels) and self._are_whole(cells)
+
+    def _find_numbered_series(self, columns: Columns) -> None:
         """Where most times repeat, a column of a few whole numbers that tells the rows apart is a label."""
         rows = min(len(columns[self.time[0]]), 20 * SAMPLED_ROWS)
 
         def distinct_rows(*more: str) -> int:
-            names = [*self.time, *self.labels, *filter(None, (self.name, self.channel)), *more]
-            return len(np.unique(combined_codes([columns[name][:rows] for name in names], rows)))
+            keys = [*self.time, *self.labels, *filter(None, (self.name, self.channel)), *more]
+            return len(np.unique(combined_codes([columns[name][:rows] for name in keys], rows)))
 
         if distinct_rows() > 0.75 * rows:
             return
         for name in self.channels if len(self.channels) > 1 else ():
             cells = columns[name][:rows]
-            if self._are_whole(cells.drop_null()) and _distinct(cells) <= rows / 2 and distinct_rows(name) == rows:
+            if self._are_whole(cells.drop_null()) and distinct(cells) <= rows / 2 and distinct_rows(name) == rows:
                 self.channels.remove(name)
                 self.labels.append(name)
                 return
@@ -208,27 +189,11 @@ class Roles:
 
     @staticmethod
     def _are_whole(cells: pa.Array) -> bool:
-        return pa.types.is_integer(cells.type) or (cells.type == pa.string() and bool(matches(cells, r"^\d+$").all()))
-
-
-def combined_codes(columns: list[pa.Array], rows: int) -> np.ndarray:
-    """A small number for each row, the same for rows that agree in all these columns."""
-    codes = np.zeros(rows, np.int32)
-    for position, column in enumerate(columns):
-        own = pc.dictionary_encode(column, null_encoding="encode").indices.to_numpy()
-        codes = (
-            pa.array(codes.astype(np.int64) * rows + own).dictionary_encode().indices.to_numpy() if position else own
-        )
-    return codes
-
-
-def brief(names: list[str], most: int = 8) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(name[:60] for name in names[:most]) + more
-
-
-def _distinct(column: pa.Array) -> int:
-    return pc.count_distinct(column).as_py()
+        if cells.type != pa.string():
+            return pa.types.is_integer(cells.type)
+        # A word such as "Total" may close the column.
+        is_whole = matches(cells, r"^\d+$")
+        return bool(is_whole.any() and (is_whole | ~matches(cells, r"\d")).all())
 
 
 def _are_dates(cells: pa.Array) -> bool:

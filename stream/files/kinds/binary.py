@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from stream.files.roles import unique_names
+from stream.files.roles.names import made_up_names, unique_names
 from stream.files.sources import Source
-from stream.files.table import Table, made_up_names
+from stream.files.table import Table
 from stream.samples import MAX_CHANNELS, Samples
 
 BLOCK_CELLS = 1 << 19

@@ -1,15 +1,17 @@
 """Files of records in a topic format: line protocol, and JSON as an agent writes it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import compress
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from stream.files.dates import MINUTE_MS
+from stream.files.arrays import Place
 from stream.files.sources import Source
+from stream.files.values.zones import MINUTE_MS
+from stream.formats.base import Decoder
 from stream.formats.inputs import Input
 from stream.formats.registry import decoder_for
 from stream.formats.times import UNIT_MS
@@ -26,24 +28,31 @@ class Records:
             raise source.error("only a table can have a column of labels")
         unit = source.options.time_format if source.options.time_format in UNIT_MS else None
         self.source, self.done, self.timeless = source, 0, False
-        self.decoder = decoder_for(Input(format=format, time_unit=unit, zone=ZoneInfo(source.options.zone)))
+        self.decoder = decoder_for(Input(format=format, time_unit=unit, zone=ZoneInfo(source.options.zone or "UTC")))
         source.describe(f"read as the {format} format")
 
-    def samples(self, items: list[bytes], place: Callable[[int], str]) -> Samples:
+    def samples(self, items: list[bytes], place: Place) -> Samples:
         minutes = (self.done + np.arange(len(items))) * MINUTE_MS
         samples, rejected = self.decoder.decode(items, minutes if self.timeless else np.full(len(items), -1))
         if not self.done and not len(samples) and rejected:
+            self.decoder.text_count = 0
             samples, rejected = self.decoder.decode(items, minutes)
             if len(samples):
                 self.timeless = True
                 self.source.describe("time: none, so one row a minute")
         if rejected:
             self.source.refuse(rejected[0][2], place(rejected[0][0]), len(rejected))
+        count_unused(self.source, self.decoder, samples)
         samples, self.done = replace(samples, origin=samples.origin + self.done), self.done + len(items)
         return samples
 
 
-def filled(lines: list[bytes], first_line: int) -> tuple[list[bytes], Callable[[int], str]]:
+def count_unused(source: Source, decoder: Decoder, samples: Samples) -> None:
+    source.passed_over["value of text"] = decoder.text_count
+    source.missing["null or NaN"] += int((~np.isfinite(samples.value)).sum())
+
+
+def filled(lines: list[bytes], first_line: int) -> tuple[list[bytes], Place]:
     """The lines that are not blank, and how to name the place of each."""
     kept = list(map(bytes.strip, lines))
 

@@ -1,0 +1,1 @@
+"""Where the table or the records are, in each kind of file."""

@@ -1,0 +1,1 @@
+"""What number or time each cell stands for."""
