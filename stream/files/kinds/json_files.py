@@ -114,6 +114,10 @@ def _items(source: Source, content: bytes) -> list[Any]:
         place = f"line {content.count(10, 0, int(byte[1])) + 1}" if byte else ""
         raise source.error(explain(error).reason, place) from None
     if isinstance(document, list):
+        if re.match(rb"\s*\[\s*\[\s*\{", content):
+            # A list of rows for each series, as Home Assistant sends. The first may be alone in naming the series.
+            groups = msgspec.json.decode(content, type=list[list[dict[str, Any]]])
+            return [msgspec.json.encode(group[0] | row) for group in groups for row in group]
         return document
     if bytes(document.get("error", b"null")) not in (b"null", b'""') and "data" not in document:
         raise source.error(f"it holds the error {bytes(document['error'])[:200].decode(errors='replace')}")

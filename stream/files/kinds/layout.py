@@ -68,6 +68,7 @@ class _Trial:
 
     def __init__(self, text: str, delimiter: str) -> None:
         self.delimiter = delimiter
+        has_tabs = "\t" in text
         if delimiter == " ":
             text = re.sub(r"(?m)^[ \t]+|(?<![ \t])[ \t]+$", "", text).replace("\t", " ")
         rows = (Row(row.line, [cell.strip() for cell in row.cells]) for row in split_rows(text, delimiter))
@@ -76,9 +77,11 @@ class _Trial:
         self.dates = set(cells.filter(matches(cells, DATE)).to_pylist())
         is_value = (matches(cells, NUMBER) & ~matches(cells, ",$")) | matches(cells, CLOCK) | among(cells, TRUE + FALSE)
         self.values = self.dates | set(cells.filter(is_value).to_pylist())
-        self.with_values = [row for row in self.rows if not self.values.isdisjoint(row.cells)]
+        self.with_values = [row for row in self.rows if not (self.values.isdisjoint(row.cells) or is_remark(row.cells))]
         # The right delimiter leaves the most text in cells that are numbers or times.
-        self.fit = sum(len(cell) + 1 for row in self.rows for cell in row.cells if cell in self.values)
+        self.fit = sum(len(cell) + 1 for row in self.with_values for cell in row.cells if cell in self.values)
+        if delimiter == " " and has_tabs:
+            self.fit = self.fit * 9 // 10  # spaces cut all that tabs do, and also the numbers out of titles
         if delimiter != _ONE_COLUMN and all(len(row.cells) == 1 for row in self.rows[len(self.rows) // 2 :]):
             self.fit = -1
 
@@ -89,7 +92,11 @@ class _Trial:
 def find_layout(source: Source, text: str) -> Layout | None:
     options, skipped = source.options, source.options.skip_lines or 0
     start = after_lines(text, skipped)
+    # Of a long comment above the table, only the end is looked at, since that may name the columns.
+    comment = re.match(r"(?:#.*\n)*+", start)[0].split("\n")[: -SNIFFED_ROWS // 2]  # type: ignore[index]
+    skipped, start = skipped + len(comment), after_lines(start, len(comment))
     start = start[: start.find("\n", SNIFFED_CHARACTERS) + 1 or None]
+    start = start.removesuffix(after_lines(start, 5 * SNIFFED_ROWS))  # some lines may be blank
     delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(options.delimiter or "", options.delimiter)
     if stated := re.match(r'"?sep=(.)"?\n', start):
         delimiter, skipped, start = delimiter or stated[1], skipped + 1, start[stated.end() :]
@@ -108,7 +115,7 @@ def find_layout(source: Source, text: str) -> Layout | None:
     lines, above = start.split("\n"), [row for row in trial.rows if row.line < first and row != header]
     dated = Counter(at for row in data for at, cell in enumerate(row.cells) if cell in trial.dates)
     is_dated = max(dated.values(), default=0) > max(len(data) / 2, 1)
-    titles = tuple(lines[row.line] for row in above)
+    titles = (*comment, *(lines[row.line] for row in above))
     if not header:
         if first and trial.delimiter == "," and width == 2 and not delimiter and len(trial.rows[0].cells) == 1:
             value = ",".join(data[0].cells)
@@ -138,11 +145,13 @@ def _find_header(source: Source, trial: _Trial) -> tuple[Row | None, int]:
     votes = Counter(at for row in late for at, cell in enumerate(row.cells) if cell in trial.values)
     votes.subtract(at for row in late for at in trial.words(row))
 
+    is_dated = not trial.dates.isdisjoint(late[0].cells)
+
     def is_data(row: Row) -> bool:
         if is_remark(row.cells) or (len(row.cells) == 1 < width):
             return False
         # A title that a spreadsheet has padded to the table's width leaves the columns of values empty.
-        is_title = sum(map(bool, row.cells)) == 1 or not trial.dates.isdisjoint(late[0].cells)
+        is_title = sum(map(bool, row.cells)) == 1 or is_dated
         if is_title and trial.words(row) and trial.values.isdisjoint(row.cells):
             return False
         dated = any(
@@ -155,7 +164,8 @@ def _find_header(source: Source, trial: _Trial) -> tuple[Row | None, int]:
         is_spoiled = len(row.cells) == width > 2 and fractions >= len(words) and not any(map(is_time_name, words))
         return dated or not words or is_spoiled
 
-    start = next((index for index, row in enumerate(rows) if is_data(row)), 0)
+    heading_end = _heading_end(trial, width, is_dated)
+    start = next((index for index, row in enumerate(rows) if index >= heading_end and is_data(row)), 0)
     above = [row for row in rows[:start] if width == 1 or sum(map(bool, row.cells[1:])) > 0]
     above = [row for row in above if not is_remark(row.cells) or len(row.cells) - (trial.delimiter == " ") == width]
     if options.header is False:
@@ -173,9 +183,25 @@ def _find_header(source: Source, trial: _Trial) -> tuple[Row | None, int]:
         return min(len(row.cells), width), has_time, not _are_units(row.cells), len(words), row.line
 
     header = max(above, key=merit)
-    between = [row for row in rows[:start] if row.line > header.line and row in trial.with_values]
-    spoiled = (row for row in between if not is_remark(row.cells) and not _are_units(row.cells))
+    between = [row for row in rows[heading_end:start] if row.line > header.line and row in trial.with_values]
+    spoiled = (row for row in between if not _are_units(row.cells))
     return header, next(spoiled, rows[start]).line
+
+
+def _heading_end(trial: _Trial, width: int, is_dated: bool) -> int:
+    """How many rows come up to the last one of names before the first reading. Numbers in them are no data."""
+    end = 0
+    for index, row in enumerate(trial.rows):
+        values = [cell for cell in row.cells if cell in trial.values]
+        if len(values) > 1 and not (is_dated and trial.dates.isdisjoint(values)):
+            return end
+        if (
+            not values
+            and len(trial.words(row)) >= max(width - 1, 2)
+            and (is_dated or any(map(is_time_name, row.cells)))
+        ):
+            end = index + 1
+    return 0
 
 
 def _are_units(cells: list[str]) -> bool:

@@ -31,10 +31,19 @@ def _prometheus(item: Json) -> Iterator[Series]:
 
 
 def _datadog(item: Json) -> Iterator[Series]:
-    tags = [tag.partition(":") for tag in [*(item.get("scope") or "*").split(","), *(item.get("tag_set") or ())]]
-    labels = {name: text for name, _, text in tags if name != "*"}
+    tags = [*(item.get("scope") or "*").split(","), *(item.get("tag_set") or ())]
+    yield Series(item.get("metric"), _datadog_labels(item, tags), item["pointlist"])
+
+
+def _datadog_v2(item: Json) -> Iterator[Series]:
+    for one, values in zip(item["series"], item["values"], strict=True):
+        yield Series(None, _datadog_labels(one, one.get("group_tags") or []), zip(item["times"], values, strict=True))
+
+
+def _datadog_labels(series: Json, tags: list[str]) -> Json:
+    labels = {name: text for name, _, text in (tag.partition(":") for tag in tags) if name != "*"}
     # Two queries may ask for the same metric, such as for its mean and its peak.
-    yield Series(item.get("metric"), {"query": item.get("query_index") or None, **labels}, item["pointlist"])
+    return {"query": series.get("query_index") or None, **labels}
 
 
 def _cloudwatch(item: Json) -> Iterator[Series]:
@@ -83,6 +92,7 @@ SERVICES = [
     Service("Prometheus", "result", {"metric": dict, "values": list}, _prometheus),
     Service("Prometheus", "result", {"metric": dict, "value": list}, _prometheus),
     Service("Datadog", "series", {"pointlist": list}, _datadog),
+    Service("Datadog", "", {"series": list, "times": list, "values": list}, _datadog_v2),
     Service("CloudWatch", "MetricDataResults", {"Id": str, "Timestamps": list, "Values": list}, _cloudwatch),
     Service("Graphite", "", {"target": str, "datapoints": list}, _graphite),
     Service("OpenTSDB", "", {"metric": str, "dps": (dict, list)}, _opentsdb),
@@ -109,8 +119,12 @@ def service_of(answer: Any) -> Service | None:
 def _items(answer: Any, list_key: str) -> list[Any]:
     """Of a whole answer, as one page of several is; of its list; or of a lone item."""
     if isinstance(answer, dict):
-        inner = answer["data"] if isinstance(answer.get("data"), dict) else answer
-        return inner[list_key] if isinstance(inner.get(list_key), list) else [answer]
+        if isinstance(answer.get("data"), dict):
+            answer = answer["data"]
+        if answer.get("type") == "timeseries_response":
+            answer = answer.get("attributes") or {}
+        if isinstance(answer, dict) and isinstance(answer.get(list_key), list):
+            return answer[list_key]
     return answer if isinstance(answer, list) else [answer]
 
 

@@ -100,7 +100,9 @@ class Roles:
         self.labels = [name for name in self.labels if name not in ignored]
         self.channels = [name for name in self.channels if name not in (*ignored, self.truth)]
         free = [name for name in columns if name not in self._taken()]
-        self.truth = self.truth or next(filter(names.TRUTH.fullmatch, free), None)
+        # CloudWatch's console heads its column of times `Label`.
+        marking = (name for name in free if names.TRUTH.fullmatch(name) and not _are_dates(columns[name][:20]))
+        self.truth = self.truth or next(marking, None)
         self.split = next(filter(names.SPLIT.fullmatch, free), None)
 
     def _sample(self, column: pa.Array) -> pa.Array:

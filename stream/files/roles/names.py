@@ -14,7 +14,7 @@ PERFMON = _named(r"\(PDH.[CT]SV .*")
 _TIMES = [
     _named(rf"[_@]*(?:{names})(?:[_ ]?(?:s|sec|seconds|ms|us|ns)|[_, ]*(?:utc|gmt)[-+\d: ]*|\s*[(\[].*[)\]])?")
     for names in (
-        rf"time[_ ]?stamps?|tmstamp|date[-_ /]?time|epoch|unix[_ ]?time|ts|{PERFMON.pattern}",
+        rf"time[_ ]?stamps?(?:[_ ](?:start|end))?|tmstamp|date[-_ /]?time|epoch|unix[_ ]?time|ts|{PERFMON.pattern}",
         r"time|zeit",
         r"date|datum|ds",
     )

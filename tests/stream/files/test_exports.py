@@ -88,6 +88,24 @@ def test_a_logger_s_heading_and_record_numbers(cells_of, heading):
     assert len(cells_of(text + text.replace("03-02", "03-03"))) == 4
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Name,J Doe\nAccount,123\nSince,2020-01-01\n\nUNIT,DATE,v\n,2026-03-02,1.5\n,2026-03-03,2.5\n",
+        "Name,J Doe\nAccount,123\n\nUNIT,time,v\n,1772409600,1.5\n,1772496000,2.5\n",
+        ";SN 21\n;21\nStamp;v\ndd.MM.yyyy;kW\n02.03.2026;1,5\n03.03.2026;2,5\n",
+        "# retrieved 2026\n" * 150
+        + "site\tdatetime\tv\n5s\t20d\t14n\n"
+        + "\t2026-03-02 00:00\t1.5\n\t2026-03-03 00:00\t2.5\n",
+        "Id,m1\nStatusCode,Complete\nLabel,v\n2026/03/02 00:00:00,1.5\n2026/03/03 00:00:00,2.5\n",
+        "TIMESTAMP_START,TIMESTAMP_END,v\n202603020000,202603030000,1.5\n202603030000,202603040000,2.5\n",
+    ],
+    ids=["a utility", "epoch times", "an inverter", "a river gauge", "CloudWatch's console", "a flux tower"],
+)
+def test_headings(cells_of, text):
+    assert cells_of(text) == [("m", "v", T, 1.5), ("m", "v", T + 24 * HOUR, 2.5)]
+
+
 def test_numbers_that_only_look_like_bookkeeping_are_scored(cells_of):
     found = cells_of(table("time,v,sample,air_quality,v_qc", MINUTES, ROWS, IRREGULAR, ROWS, [0] * 60))
     assert {cell[1] for cell in found} == {"v", "sample", "air_quality"}

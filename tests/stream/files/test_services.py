@@ -9,6 +9,7 @@ from detectors.errors import TocsinError
 S, ISO = 1_798_761_600, ["2027-01-01T00:00:00Z", "2027-01-01T00:01:00+00:00"]
 PAIRS = [[S, 1.5], [S + 60, 2]]
 DATADOG = {"metric": "cpu", "scope": "host:a", "length": 2, "pointlist": [[1000.0 * s, value] for s, value in PAIRS]}
+DATADOG_V2 = {"series": [{"group_tags": ["host:a"]}], "times": [S, S + 60], "values": [[1.5, 2]]}
 CLOUDWATCH = {"Id": "m1", "Label": "cpu", "Timestamps": ISO[::-1], "Values": [2, 1.5], "StatusCode": "Complete"}
 INFLUXDB = {"name": "cpu", "columns": ["time", "idle", "note"], "values": [[ISO[0], 1.5, "a"], [ISO[1], 2, "b"]]}
 AZURE = {
@@ -21,9 +22,14 @@ GOOGLE = [
 ]
 # The answer, and the series and channel that it holds.
 ANSWERS = {
-    "Datadog": ({"error": None, "series": [DATADOG], "group_by": ["host"], "values": []}, "cpu{host=a}", "value"),
+    "Datadog": (
+        {"error": None, "series": [DATADOG], "group_by": ["host"], "values": [], "times": []},
+        "cpu{host=a}",
+        "value",
+    ),
     "Datadog, one series": (DATADOG | {"scope": "*", "unit": [{"name": "percent"}, None]}, "cpu", "value"),
     "Datadog, a second query": ([DATADOG | {"query_index": 1}], "cpu{host=a, query=1}", "value"),
+    "Datadog, v2": ({"data": {"type": "timeseries_response", "attributes": DATADOG_V2}}, "m{host=a}", "value"),
     "CloudWatch": ({"MetricDataResults": [CLOUDWATCH], "Messages": [{"Code": "x"}]}, "cpu{id=m1}", "value"),
     "Graphite": ([{"target": "cpu", "datapoints": [pair[::-1] for pair in PAIRS]}], "cpu", "value"),
     "OpenTSDB": ([{"metric": "cpu", "tags": {"host": "a"}, "dps": dict(PAIRS)}], "cpu{host=a}", "value"),
@@ -56,6 +62,12 @@ def test_an_answer_and_two_pages_of_it(cells_of, service, indent):
 def test_what_is_no_answer_is_not_read_as_a_table(cells_of, answer, words):
     with pytest.raises(TocsinError, match=words):
         cells_of(json.dumps(answer))
+
+
+def test_a_list_of_rows_for_each_entity(cells_of):
+    rows = [{"state": "1.5", "last_changed": ISO[0]}, {"state": "unavailable", "last_changed": ISO[1]}]
+    found = cells_of(json.dumps([[rows[0] | {"entity_id": entity}, rows[1]] for entity in "ab"]))
+    assert [cell[::3] for cell in found] == [(f"m{{entity_id={one}}}", value) for value in (1.5, None) for one in "ab"]
 
 
 def test_a_first_record_without_a_name_does_not_make_a_table(cells_of):
