@@ -31,6 +31,7 @@ class Survey:
     stalled_s: dict[TopicPartition, int] = field(default_factory=dict)  # as the instances say
     unreadable: set[str] = field(default_factory=set)  # input topics that this user may not read
     behind_transaction: list[TopicPartition] = field(default_factory=list)  # all that waits there is behind an open one
+    brokers_down: int = 0  # only Kafka 4 tells
 
     @property
     def lag_ms(self) -> int:
@@ -75,7 +76,9 @@ def _ask_broker(settings: Settings) -> Survey:
     own, group = Topics.of(settings), settings.prefix
     with clients.admin(settings) as admin:
         survey, existing = Survey(now_ms()), admin.list_topics()
-        survey.brokers, survey.inputs = len(admin.describe_cluster()["brokers"]), list(match_inputs(settings, existing))
+        brokers = admin.describe_cluster()["brokers"]
+        survey.brokers, survey.brokers_down = len(brokers), sum(bool(one.get("is_fenced")) for one in brokers)
+        survey.inputs = list(match_inputs(settings, existing))
         topics = [*survey.inputs, *(topic for topic in own if topic in existing)]
         if not topics:
             return survey

@@ -2,8 +2,12 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from detectors.errors import TocsinError
+from stream.kafka import clients
+from stream.settings import Settings
+from tests.support.deployment import wait_for
 from tocsin.broker import Broker, Quorum
 
 PROPERTIES = {
@@ -25,19 +29,33 @@ class Cluster:
 
     def __enter__(self):
         try:
-            with ThreadPoolExecutor() as threads:  # none is ready before a majority runs
-                list(threads.map(Broker.start, self.brokers.values()))
+            self.start()
         except BaseException:
-            self.__exit__()
+            self.kill()
             raise
         return self
 
     def __exit__(self, *_):
-        # The last to stop would wait in vain for a majority to let it go.
+        self.kill()
+
+    def start(self):
+        with ThreadPoolExecutor() as threads:  # none is ready before a majority runs
+            list(threads.map(Broker.start, self.brokers.values()))
+
+    def kill(self):
+        """In a clean stop, the last would wait in vain for a majority to let it go."""
         for broker in self.brokers.values():
             if hasattr(broker, "process"):
                 broker.process.kill()
             broker.stop()
+
+    def wait_until_in_sync(self):
+        def is_in_sync():
+            with suppress(TocsinError), clients.admin(Settings(bootstrap=self.bootstrap)) as admin:
+                partitions = [one for topic in admin.describe_topics() for one in topic["partitions"]]
+                return all(len(one["isr_nodes"]) == len(one["replica_nodes"]) for one in partitions)
+
+        wait_for(is_in_sync, "every replica to catch up")
 
     @contextmanager
     def frozen(self, node):

@@ -11,7 +11,7 @@ import urllib.error
 import urllib.request
 import uuid
 from collections import defaultdict
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 
 import kafka
 import psutil
@@ -89,6 +89,14 @@ class Instance:
 
     def workers(self):
         return [child for child in psutil.Process(self.process.pid).children(recursive=True) if not is_gone(child)]
+
+    @contextmanager
+    def frozen(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def stop(self, how=signal.SIGTERM):
         """Returns the exit status."""

@@ -12,11 +12,11 @@ from stream.replay import replay
 START_MS = 1_700_000_000_000
 
 
-def message(series, step, name="m"):
+def message(series, step, name="m", is_calm=False):
     """One sample of a noisy wave. Every fourth series has two channels. Each has an incident every 150 steps."""
     noise = np.random.default_rng([series, step]).normal(size=2)
     value = 50 + 5 * np.sin(step / 20 + series) + noise[0]
-    if step > 120 and (step + 11 * series) % 150 < 12:
+    if step > 120 and (step + 11 * series) % 150 < 12 and not is_calm:
         value += 40 * (1 + step // 150 % 3)
     sample = {"name": name, "labels": {"n": str(series)}, "timestamp": START_MS + 60_000 * step}
     return sample | ({"value": value} if series % 4 else {"values": {"a": value, "b": noise[1]}})

@@ -69,7 +69,8 @@ def _rows(watcher: "Watcher") -> Iterator[tuple[str, str]]:
 
     survey, known = watcher.survey, watcher.listing.series.values()
     assert survey is not None
-    yield "Kafka", f"{watcher.settings.bootstrap}, {counted(survey.brokers, 'broker')}"
+    down = f", {survey.brokers_down} down" if survey.brokers_down else ""
+    yield "Kafka", f"{watcher.settings.bootstrap}, {counted(survey.brokers, 'broker')}{down}"
     for topic in (*survey.inputs, *watcher.topics):
         if partitions := len(survey.partitions(topic)):
             size = f"{topic}: {counted(survey.records([topic]), 'record')} in {counted(partitions, 'partition')}"

@@ -3,9 +3,7 @@
 import json
 import os
 import re
-import signal
 import subprocess
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -64,15 +62,6 @@ def series(name, steps=range(300)):
     return [message(1, step, name) for step in steps]
 
 
-@contextmanager
-def frozen(instance):
-    instance.process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        instance.process.send_signal(signal.SIGCONT)
-
-
 def test_a_topic_that_may_not_be_read_is_named_and_the_others_go_on_until_it_may(deployment, instance):
     topic = f"{deployment.input_topic}-secret"
 
@@ -123,7 +112,7 @@ def test_a_topic_that_is_made_anew_and_is_past_the_old_offset_loses_nothing(depl
     ensure_topics(deployment.settings, {topic: {}})
     deployment.send(messages[:20], topic=topic)
     deployment.events("scores", 20, name="remade")
-    with frozen(instance):
+    with instance.frozen():
         with clients.admin(deployment.settings) as admin:
             admin.delete_topics([topic])
         wait_for(lambda: topic not in deployment.run(deployment.wire.all_topics()), "the deletion")
@@ -155,7 +144,7 @@ def test_a_batch_that_was_damaged_only_once_is_fetched_again(broker, deployment)
 
 def test_a_batch_that_stays_damaged_is_rejected_and_its_neighbours_are_scored(broker, deployment, instance):
     place = TopicPartition(deployment.input_topic, 0)
-    with frozen(instance):
+    with instance.frozen():
         # The first answers the fetch that is under way.
         deployment.send(series("before", [0]), partition=0)
         deployment.raw(place.topic)
