@@ -129,6 +129,10 @@ def _kind(source: Source) -> str:
         start = source.text().read(1 << 16)
         if start[:100].count("\0") > 10:
             raise UnicodeError
+        if re.match(r"(?i)\s*<(?:\?xml|!doctype|html|table)\b", start):
+            raise source.error(
+                "it is HTML or XML, whatever its name; open it in a spreadsheet and save it as .xlsx or CSV"
+            )
     return next(kind for kind, (_, signature) in KINDS.items() if re.match(signature, start))
 
 

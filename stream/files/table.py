@@ -14,7 +14,7 @@ from stream.files.sources import Source
 from stream.files.values.dates import Parsed, Times, joined
 from stream.files.values.numbers import Numbers
 from stream.files.values.readings import Readings, Streams
-from stream.files.values.zones import MINUTE_MS
+from stream.files.values.zones import MINUTE_MS, zone_statements
 from stream.formats.base import MAX_NAME_CHARACTERS, Fault, Keys
 from stream.formats.columns import compacted, numbered
 from stream.samples import MAX_CHANNELS, Samples
@@ -97,6 +97,8 @@ class Table:
         parsed: Parsed = np.full(rows, np.nan), False
         if roles.time:
             parsed = self.times.parse(joined([columns[name] for name in roles.time]), place)
+        if roles.zone:
+            parsed = self.times.by_zone_column(parsed, columns.get(roles.zone, absent))
         if changed:
             if roles.time:
                 roles.separate_statuses(columns, parsed[0])
@@ -107,7 +109,7 @@ class Table:
         """The text above the data that may state a zone, nearest first."""
         positions = [at for at, name in enumerate(names) if name in self.roles.time]
         units = [cells[at] for cells in self.units for at in positions if at < len(cells)]
-        return [*self.roles.time, *units, *(title for title in self.titles if "zone" in title.lower())]
+        return [*self.roles.time, *units, *zone_statements(self.titles)]
 
     def _check_roles(self) -> None:
         if len(self.roles.channels) > MAX_CHANNELS:

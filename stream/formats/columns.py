@@ -55,6 +55,8 @@ def in_use(count: int, indexes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     used = np.zeros(count, bool)
     used[indexes] = True
     [kept], renumbered = used.nonzero(), np.empty(count, np.int32)
+    if len(kept) == count:
+        return kept, indexes.astype(np.int32)
     renumbered[kept] = np.arange(len(kept))
     return kept, renumbered[indexes]
 

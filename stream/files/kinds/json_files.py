@@ -175,7 +175,7 @@ class _Objects:
 
     def __init__(self, source: Source, named: bool) -> None:
         self.source, self.named, self.table = source, named, Table(source, named=named)
-        self.nested: str | None = None  # a key that holds long lists of lists or of objects
+        self.nested: str | None = None  # a key that holds lists that look more like the samples than the rows do
         self.decode = msgspec.json.Decoder(dict[str, Any] if named else list[Any] | float | None).decode
 
     def samples(self, items: list[bytes], place: Place) -> Samples:
@@ -205,7 +205,8 @@ class _Objects:
                 )
             elif list in kinds:
                 self.source.note(f"not scored: {prefix}{key}, which holds lists")
-                if any(type(value) is list and len(value) > 9 and type(value[0]) in (list, dict) for value in values):
+                long = [value for value in values if type(value) is list and len(value) > 9]
+                if any(type(value[0]) in (list, dict) or len(value) > len(rows) for value in long):
                     self.nested = prefix + key
             else:
                 try:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from stream.files.arrays import among, matches
-from stream.files.roles.names import is_time_name, made_up_names, unique_names
+from stream.files.roles.names import is_calendar_name, is_time_name, made_up_names, unique_names
 from stream.files.sources import MAX_LINE_CHARACTERS, Source
 from stream.files.values.dates import CLOCK, DATE
 from stream.files.values.numbers import FALSE, MISSING, NUMBER, TRUE
@@ -113,7 +113,9 @@ def find_layout(source: Source, text: str) -> Layout | None:
     data = [row for row in trial.rows if row.line >= first and not is_remark(row.cells)] or trial.rows
     width = Counter(len(row.cells) for row in data).most_common(1)[0][0]
     lines, above = start.split("\n"), [row for row in trial.rows if row.line < first and row != header]
-    dated = Counter(at for row in data for at, cell in enumerate(row.cells) if cell in trial.dates)
+    # A cover sheet lists dates too, but no readings beside them.
+    measured = [row for row in data if trial.values.intersection(row.cells) - trial.dates]
+    dated = Counter(at for row in measured for at, cell in enumerate(row.cells) if cell in trial.dates)
     is_dated = max(dated.values(), default=0) > max(len(data) / 2, 1)
     titles = (*comment, *(lines[row.line] for row in above))
     if not header:
@@ -164,10 +166,11 @@ def _find_header(source: Source, trial: _Trial) -> tuple[Row | None, int]:
         is_spoiled = len(row.cells) == width > 2 and fractions >= len(words) and not any(map(is_time_name, words))
         return dated or not words or is_spoiled
 
-    heading_end = _heading_end(trial, width, is_dated)
+    filled_width = max(sum(map(bool, row.cells)) for row in late)  # a wider title pads the rows of a sheet
+    heading_end = _heading_end(trial, filled_width, is_dated)
     start = next((index for index, row in enumerate(rows) if index >= heading_end and is_data(row)), 0)
     above = [row for row in rows[:start] if width == 1 or sum(map(bool, row.cells[1:])) > 0]
-    above = [row for row in above if not is_remark(row.cells) or len(row.cells) - (trial.delimiter == " ") == width]
+    above = [row for row in above if not is_remark(row.cells) or _count_names(row, trial.delimiter) == width]
     if options.header is False:
         return None, rows[start].line
     if not above:
@@ -188,12 +191,17 @@ def _find_header(source: Source, trial: _Trial) -> tuple[Row | None, int]:
     return header, next(spoiled, rows[start]).line
 
 
+def _count_names(comment: Row, delimiter: str) -> int:
+    return len(comment.cells) - (delimiter == " " and comment.cells[0] == "#")
+
+
 def _heading_end(trial: _Trial, width: int, is_dated: bool) -> int:
     """How many rows come up to the last one of names before the first reading. Numbers in them are no data."""
     end = 0
     for index, row in enumerate(trial.rows):
         values = [cell for cell in row.cells if cell in trial.values]
-        if len(values) > 1 and not (is_dated and trial.dates.isdisjoint(values)):
+        is_period = trial.dates.issuperset(values)  # a title such as `From, 1 March, To, 31 March`
+        if len(values) > 1 and not is_period and not (is_dated and trial.dates.isdisjoint(values)):
             return end
         if (
             not values
@@ -206,6 +214,8 @@ def _heading_end(trial: _Trial, width: int, is_dated: bool) -> int:
 
 def _are_units(cells: list[str]) -> bool:
     cells = [cell for cell in cells if cell and not is_time_name(cell)]
+    if sum(is_calendar_name(cell) for cell in cells) >= 3:
+        cells = [cell for cell in cells if not is_calendar_name(cell)]
     # Campbell's loggers give their record number the unit RN.
     if any(cell.startswith(("[", "(")) or cell == "RN" for cell in cells):
         return True

@@ -80,6 +80,10 @@ def _google(item: Json) -> Iterator[Series]:
     yield Series(item["metric"].get("type"), labels, points)
 
 
+def _zabbix(item: Json) -> Iterator[Series]:
+    yield Series(None, {"itemid": item["itemid"]}, [(int(item["clock"]), item["value"])])
+
+
 class Service(NamedTuple):
     title: str
     list_key: str  # under which an answer lists its items
@@ -99,6 +103,7 @@ SERVICES = [
     Service("InfluxDB", "results", {"statement_id": int, "series": list}, _influxdb, has_text=True),
     Service("Azure Monitor", "value", {"name": dict, "timeseries": list}, _azure),
     Service("Google Cloud Monitoring", "timeSeries", {"metric": dict, "points": list}, _google),
+    Service("Zabbix", "result", {"itemid": str, "clock": str, "value": str}, _zabbix, has_text=True),
 ]
 LIST_KEYS = {service.list_key for service in SERVICES}
 

@@ -20,7 +20,9 @@ import python_calamine as calamine
 
 def _text(cell: Any) -> str:
     if type(cell) is float:
-        return repr(cell).removesuffix(".0")
+        # Beside text with decimal commas, 1.234 would be read as a thousand and more.
+        text = repr(cell).removesuffix(".0")
+        return text + "0" if text[-4:-3] == "." and "e" not in text else text
     if type(cell) is calamine.CellError:
         return "#N/A"
     if type(cell) is datetime.timedelta:  # a time of day, in a format that allows 24:00

@@ -25,14 +25,14 @@ _TOO_LARGE = "the workbook unpacks to far more than its size; if it is sound, sa
 
 
 def read_workbook(source: Source) -> Iterator[Samples]:
-    options = replace(source.options, encoding="utf-8", delimiter="tab")
+    options = replace(source.options, encoding="utf-8")
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         sheets, hidden = {}, set()
         for name, file, is_visible in _write_sheets(source, folder):
             raw = stack.enter_context(Path(folder, file).open("rb", buffering=0))
-            sheets[name] = replace(
-                source, options=options, raw=raw, sheet=name, passed_over=Counter(), missing=Counter()
-            )
+            # A lone column may hold whole lines of CSV, as a spreadsheet leaves them when it expects another delimiter.
+            own = replace(options, delimiter="tab") if b"\t" in raw.read(1 << 16) else options
+            sheets[name] = replace(source, options=own, raw=raw, sheet=name, passed_over=Counter(), missing=Counter())
             if not is_visible:
                 hidden.add(name)
         chosen = _choose(source, sheets, hidden)

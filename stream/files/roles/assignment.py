@@ -8,11 +8,12 @@ import pyarrow as pa
 
 from stream.files.arrays import Columns, combined_codes, distinct, matches
 from stream.files.roles import names
-from stream.files.roles.names import is_time_name, time_rank
+from stream.files.roles.names import time_rank
 from stream.files.roles.statuses import find_statuses
+from stream.files.roles.times import are_clocks, are_dates, find_time
 from stream.files.sources import Source, brief
-from stream.files.values.dates import CLOCK, DATE, has_time_of_day
 from stream.files.values.numbers import Numbers
+from stream.files.values.zones import ZONE_NAME
 
 SAMPLED_ROWS = 1000
 
@@ -24,7 +25,8 @@ class Roles:
     source: Source
     numbers: Numbers
     named: bool = True  # false if the names are made up
-    time: list[str] = field(default_factory=list)  # one column, or a date and a time of day
+    time: list[str] = field(default_factory=list)  # one column, or the parts of a time
+    zone: str | None = None
     name: str | None = None
     channel: str | None = None
     truth: str | None = None
@@ -45,9 +47,11 @@ class Roles:
         present = {name: self._sample(column) for name, column in columns.items() if name not in taken}
         present = {name: cells for name, cells in present.items() if len(cells)}
         if first and not self.time and self.source.options.time_column != "none":
-            self.time = self._find_time(present)
+            self.time = find_time(present, self.numbers, self.named)
+        if first and self.time:
+            self.zone = next((name for name, cells in present.items() if _states_zones(name, cells)), None)
         for name, cells in present.items():
-            if name not in self.time:
+            if name not in (*self.time, self.zone):
                 self._role_of(name, cells, columns).append(name)
         if first and self.time and not (self.source.options.labels or self.source.options.channels):
             self._find_numbered_series(columns)
@@ -57,13 +61,16 @@ class Roles:
     def separate_statuses(self, columns: Columns, time_ms: np.ndarray) -> None:
         """Take out of the new labels those that describe samples, which only their times can show."""
         naming = [name for name in (self.name, self.channel, *self.labels) if name not in (None, *self._unchecked)]
-        self.statuses += find_statuses(self._unchecked, list(map(str, naming)), columns, time_ms)
+        events = [name for name in self._unchecked if self._only_beside_no_reading(columns[name], columns)]
+        doubted = [name for name in self._unchecked if name not in events]
+        self.statuses += events + find_statuses(doubted, list(map(str, naming)), columns, time_ms)
         self.labels = [name for name in self.labels if name not in self.statuses]
 
     def describe(self, columns: Columns) -> str:
         taken = self._taken()
         parts: dict[str, Sequence[str | None]] = {
             "time": self.time or ["none, so one row a minute"],
+            "zone": [self.zone],
             "name": [self.name],
             "channel names": [self.channel],
             "channels": self.channels,
@@ -76,7 +83,7 @@ class Roles:
         return "; ".join(f"{role}: {brief(held)}" for role, held in listed.items() if held)
 
     def _taken(self) -> set[str | None]:
-        single = (self.name, self.channel, self.truth, self.split)
+        single = (self.zone, self.name, self.channel, self.truth, self.split)
         return {*single, *self.time, *self.labels, *self.channels, *self.statuses, *self.ignored}
 
     def _obey_flags(self, columns: Columns) -> None:
@@ -101,7 +108,7 @@ class Roles:
         self.channels = [name for name in self.channels if name not in (*ignored, self.truth)]
         free = [name for name in columns if name not in self._taken()]
         # CloudWatch's console heads its column of times `Label`.
-        marking = (name for name in free if names.TRUTH.fullmatch(name) and not _are_dates(columns[name][:20]))
+        marking = (name for name in free if names.TRUTH.fullmatch(name) and not are_dates(columns[name][:20]))
         self.truth = self.truth or next(marking, None)
         self.split = next(filter(names.SPLIT.fullmatch, free), None)
 
@@ -110,27 +117,6 @@ class Roles:
         if len(cells := self.numbers.present(column[:: max(len(column) // SAMPLED_ROWS, 1)])):
             return cells
         return self.numbers.present(column)[:SAMPLED_ROWS]
-
-    def _find_time(self, present: Columns) -> list[str]:
-        by_name = sorted(present, key=time_rank)
-        by_text = [name for name in by_name if not self._are_numbers(present[name])]
-        dated = [name for name in by_text if _are_dates(present[name])]
-        if dated and (is_time_name(dated[0]) or time_rank(by_name[0]) > 0):
-            clocks = [name for name in by_text if _are_clocks(present[name])]
-            return dated[:1] if has_time_of_day(present[dated[0]]) else dated[:1] + clocks[:1]
-        if by_name and is_time_name(by_name[0]):
-            return by_name[:1]
-        # Under any other name, only a first column that counts like today's epoch times.
-        for name, cells in list(present.items())[:1]:
-            if self.numbers.are_numbers(cells) and not names.TRUTH.fullmatch(name) and len(present) > 1:
-                values = self.numbers.parse(name, cells)[0]
-                steps = np.diff(values)
-                is_epoch = any(((values > 6e8 * scale) & (values < 4e9 * scale)).all() for scale in (1, 1e3, 1e6, 1e9))
-                if (is_epoch and not self.named) or (
-                    (is_epoch or name == "t") and ((steps >= 0).all() or (steps <= 0).all())
-                ):
-                    return [name]
-        return []
 
     def _role_of(self, name: str, cells: pa.Array, columns: Columns) -> list[str]:
         options, column = self.source.options, columns[name]
@@ -141,7 +127,7 @@ class Roles:
                 return self.ignored
             if not (names.IDENTIFIER.fullmatch(name) and self._are_whole(cells)):
                 return self.ignored if options.channels else self.channels
-        elif cells.type != pa.string() or _are_clocks(cells) or _are_dates(cells):
+        elif cells.type != pa.string() or are_clocks(cells) or are_dates(cells):
             return self.ignored
         # Remarks and serial numbers would make a series of every row. Labels are needed only where times repeat.
         filled = len(column) - column.null_count
@@ -155,17 +141,32 @@ class Roles:
                 return self.ignored
         return self.ignored if options.labels else self.labels
 
+    def _only_beside_no_reading(self, column: pa.Array, columns: Columns) -> bool:
+        """Whether a column is filled only in a few rows without readings, as a logger's `Host Connected` is."""
+        if 2 * column.null_count <= len(column) or not self.channels:
+            return False
+        return not any(len(columns[name].filter(column.is_valid()).drop_null()) for name in self.channels)
+
     def _is_bookkeeping(self, name: str, cells: pa.Array, columns: Columns) -> bool:
         """Whether a column of numbers counts the rows, dates them once more, or grades their readings."""
-        if names.ROW_NUMBER.fullmatch(name) or (self.time and time_rank(name) == 0):
+        if names.ROW_NUMBER.fullmatch(name):
             return self._are_whole(cells)
+        if self.time and time_rank(name) == 0:  # `TS` may also be the temperature of the soil
+            return self._are_whole(cells) or (
+                len(cells) >= 20 and bool((np.diff(self.numbers.parse(name, cells)[0]) > 0).mean() > 0.99)
+            )
         if len(columns) <= len(self.time) + len(self.labels) + 1:
             return False  # nothing else is left to score
-        if names.RECORD_NUMBER.fullmatch(name) and self._are_whole(cells):
+        # Some loggers head their record numbers with their own name.
+        leads_time = self.time and list(columns)[:2] == [name, self.time[0]] and len(cells) >= 20
+        if (names.RECORD_NUMBER.fullmatch(name) or (leads_time and cells[0].as_py() in (1, "1"))) and self._are_whole(
+            cells
+        ):
             steps = np.diff(self.numbers.parse(name, columns[name][:SAMPLED_ROWS])[0])
             # The numbers of machines that report together rise by one too, but they repeat, as their times do.
             most = max(distinct(columns[one]) for one in (name, *self.time))
-            return 2 * (abs(steps) == 1).sum() > len(steps) and 2 * most > len(columns[name])
+            share = 0.5 if names.RECORD_NUMBER.fullmatch(name) else 0.99
+            return (abs(steps) == 1).sum() > share * len(steps) and 2 * most > len(columns[name])
         return bool(names.QUALITY_CODE.fullmatch(name) and self.channels) and self._are_whole(cells)
 
     def _find_numbered_series(self, columns: Columns) -> None:
@@ -186,9 +187,6 @@ class Roles:
                 return
         self.source.note("many times repeat, and only the first value counts; name what tells rows apart with --labels")
 
-    def _are_numbers(self, cells: pa.Array) -> bool:
-        return not pa.types.is_temporal(cells.type) and self.numbers.are_numbers(cells)
-
     @staticmethod
     def _are_whole(cells: pa.Array) -> bool:
         if cells.type != pa.string():
@@ -198,12 +196,9 @@ class Roles:
         return bool(is_whole.any() and (is_whole | ~matches(cells, r"\d")).all())
 
 
-def _are_dates(cells: pa.Array) -> bool:
-    if cells.type != pa.string():
-        return pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
-    # Not a version such as 1.2.3.
-    return bool((matches(cells, DATE) & ~matches(cells, r"^\d+\.(\d\.\d\d?|\d+\.\d)$")).mean() >= 0.5)
-
-
-def _are_clocks(cells: pa.Array) -> bool:
-    return pa.types.is_time(cells.type) or (cells.type == pa.string() and bool(matches(cells, CLOCK).mean() >= 0.5))
+def _states_zones(name: str, cells: pa.Array) -> bool:
+    return (
+        bool(names.ZONE.fullmatch(name))
+        and cells.type == pa.string()
+        and all(map(ZONE_NAME.fullmatch, cells.unique().to_pylist()))
+    )

@@ -19,6 +19,18 @@ _TIMES = [
         r"date|datum|ds",
     )
 ]
+CALENDAR_PARTS = [
+    _named(rf"#?(?:{names})")
+    for names in (
+        "year|yr|yy|yyyy|jahr",
+        "month|mon|mo|mm|monat",
+        "day|dy|dd|tag",
+        "hour|hr|hh|stunde",
+        "minute|min|mn|mm",
+        "second|sec|ss",
+    )
+]
+ZONE = _named(r"tz(?:_cd)?|time[_ ]?zone|zeitzone")
 TRUTH = _named(r"(?:is[_ ]?)?(?:labels?|anomal(?:y|ies|ous)(?:[_ ]?(?:label|flag))?|outlier|ground[_ ]?truth)")
 SPLIT = _named(r"split|is[_ ]?test")
 NEVER_SCORED = _named(rf"{TRUTH.pattern}|{SPLIT.pattern}|(?:is[_ ]?)?change[_ ]?points?|is[_ ]?train")
@@ -28,7 +40,9 @@ RECORD_NUMBER = _named(
     r"(?:(?:rec|record|row|line|sample|scan|sweep|seq|sequence|entry|reading|serial|lfd)[_ .]*)?"
     r"(?:no|nr|nbr|num|number|#)?\.?"
 )
-IDENTIFIER = re.compile(r"(?i:(?:.*[_ .-])?id)|.*[a-z]I[dD]")
+IDENTIFIER = re.compile(
+    r"(?i:(?:.*[_ .-])?(?:id|(?:site|station|meter|serial|account|device)[_ ]?(?:no|nr|number)\.?))|.*[a-z]I[dD]"
+)
 # Whole numbers under these names grade a reading. A `status` or an `air_quality` may well be one.
 QUALITY_CODE = _named(r"(?:data|opc)?[_ ]?quality(?:[_ ]?(?:code|flag))?|(?:.*[_ .-])?(?:qc|qf)(?:[_ ]?flag)?")
 
@@ -48,6 +62,10 @@ def time_rank(name: str) -> int:
 
 def is_time_name(name: str) -> bool:
     return time_rank(name) < len(_TIMES)
+
+
+def is_calendar_name(name: str) -> bool:
+    return any(part.fullmatch(name) for part in CALENDAR_PARTS)
 
 
 def made_up_names(count: int) -> list[str]:

@@ -10,8 +10,8 @@ from stream.files.values.dates import joined
 
 MAX_FOOTER_ROWS = 20
 _SUMMARY = (
-    r"(?i)^\W*(?:(?:grand|sub|daily|monthly)\W?)?(?:totals?|totale|totaal|sum|summ[ae]|somme|gesamt\w*|average|avg|mean"
-    r"|mittel\w*|moyenne|median|min(?:imum)?|max(?:imum)?|count|std\w*|standard deviation)(?:\W|$)|\stotal\W*$"
+    r"(?i)^\W*(?:(?:grand|sub|daily|monthly)\W?)?(?:totals?|totale|totaal|sums?|summ[ae]|somme|gesamt\w*|averages?|avg"
+    r"|mean|mittel\w*|moyenne|median|min(?:imum)?|max(?:imum)?|count|std\w*|standard deviation)(?:\W|$)|\stotal\W*$"
 )
 
 

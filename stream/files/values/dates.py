@@ -14,7 +14,16 @@ from stream.files.arrays import Place, as_floats, as_text, matches, shown
 from stream.files.roles.names import PERFMON
 from stream.files.sources import Source
 from stream.files.values.numbers import Numbers
-from stream.files.values.zones import DAY_MS, EPOCH, HOUR_MS, MINUTE_MS, ZONE_NAME, WallClock, stated_zone
+from stream.files.values.zones import (
+    DAY_MS,
+    EPOCH,
+    HOUR_MS,
+    MINUTE_MS,
+    ZONE_NAME,
+    WallClock,
+    abbreviated_offset_ms,
+    stated_zone,
+)
 from stream.formats.times import UNIT_MS, epoch_ms, in_range
 
 ORDERS = ("ymd", "dmy", "mdy")
@@ -25,12 +34,14 @@ _DATE = (
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
     rf"(\d{{1,4}}|{_MONTH})(?:st|nd|rd|th)?[-/. ]+(\d{{1,2}}|{_MONTH})(?:st|nd|rd|th)?[-/., ]+(\d{{4}}|\d\d?)"
 )
-CLOCK = r"(?i)^\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)?$"
+# A meter's interval, such as `10:00 - 10:15`, counts as its start.
+_UNTIL = "(?:[-\u2013] " + r"(?:[-./\d]+ )?\d\d?:\d\d(?::\d\d)? ?(?:[ap]m)?)?"
+CLOCK = rf"(?i)^\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?{_UNTIL}$"
 # Text is cut at its first colon. Each half then takes few distinct values, and only those are parsed.
 _DATE_AND_HOUR = re.compile(rf"{_DATE}(?:[t ,_]+(?:at )?(\d\d?))?")
 _AFTER_HOUR = re.compile(
     r"(?:([0-5]\d)(?::([0-5]\d|60)(?:[.,:](\d+))?)?)?\s*(?:([ap])\.?m\.?)?\s*"
-    r"(z|utc|gmt)?\s*(?:([-+])(\d\d?):?(\d\d)?)?\s*([a-z]{3,5}|[(\[].*[)\]])?"
+    rf"(z|utc|gmt)?\s*(?:([-+])(\d\d?):?(\d\d)?)?\s*{_UNTIL}\s*([a-z]{{3,5}}|[(\[].*[)\]])?"
 )
 DATE = rf"(?i)^(?:{_DATE_AND_HOUR.pattern}(?::{_AFTER_HOUR.pattern})?|\d{{4}}-\d\d|\d{{8}}t\d{{4}}[-+.:\dz]*)$"
 _COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -47,7 +58,7 @@ class Times:
     def __init__(self, source: Source, numbers: Numbers) -> None:
         self.source, self.numbers = source, numbers
         self.format, self.clock = source.options.time_format, WallClock(ZoneInfo(source.options.zone or "UTC"))
-        self._started = False
+        self._started, self._has_zone = False, bool(source.options.zone)
 
     def heed(self, heading: Sequence[str]) -> None:
         """Take what the time column's name, and other text above it, say of its times. Flags overrule them."""
@@ -55,7 +66,7 @@ class Times:
             self.format = self.format or "mdy"  # in every locale
         for text in () if self.source.options.zone else heading:
             if zone := stated_zone(text):
-                self.clock = WallClock(zone)
+                self.clock, self._has_zone = WallClock(zone), True
                 if not self.clock.is_utc:
                     self.source.describe(f"times are in {zone}, as the header states; --zone overrules it")
                 return
@@ -67,6 +78,20 @@ class Times:
         time_ms, local = self._parse(column, place)
         self._started = True
         return np.where(in_range(time_ms), time_ms, np.nan), local
+
+    def by_zone_column(self, parsed: Parsed, zones: pa.Array) -> Parsed:
+        """Where each row names its zone, as `EST` or `EDT`. The flag overrules that, and so does the header."""
+        if self._has_zone:
+            return parsed
+        coded = as_text(zones).fill_null("").dictionary_encode()
+        offsets_ms = np.zeros(len(coded.dictionary))
+        for index, name in enumerate(names := coded.dictionary.to_pylist()):
+            if (offset_ms := abbreviated_offset_ms(name, names)) is not None:
+                offsets_ms[index] = offset_ms
+            elif name:
+                self.source.describe(f"the zone {name[:60]!r} is unclear, so its times are taken as UTC; give --zone")
+        time_ms, local = parsed
+        return time_ms - local * offsets_ms[coded.indices.to_numpy()], False
 
     def in_utc(self, parsed: Parsed, series_of: Callable[[int], Hashable]) -> np.ndarray:
         time_ms, local = parsed
@@ -184,9 +209,13 @@ def has_time_of_day(dates: pa.Array) -> bool:
 
 
 def joined(parts: list[pa.Array]) -> pa.Array:
-    """One column of times from one, or from a date and a time of day."""
+    """One column of times from one, from a date and a time of day, or from a year, a month, a day and so on."""
     if len(parts) == 1:
         return parts[0]
+    if len(parts) > 2:
+        texts = [pc.utf8_lpad(pc.replace_substring_regex(as_text(part), r"\.0$", ""), 2, "0") for part in parts]
+        clock = pc.binary_join_element_wise(*[*texts[3:], "00", "00", "00"][:3], ":")
+        return pc.binary_join_element_wise(pc.binary_join_element_wise(*texts[:3], "-"), clock, " ")
     return pc.binary_join_element_wise(_without_midnight(parts[0]), *map(as_text, parts[1:]), " ")
 
 

@@ -1,14 +1,15 @@
 """Wall-clock times into UTC, and the zone that a table's heading states."""
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from stream.files.roles.names import PERFMON
+from stream.files.roles.names import PERFMON, ZONE
 
 MINUTE_MS, HOUR_MS, DAY_MS = 60_000, 3_600_000, 86_400_000
 EPOCH = datetime(1970, 1, 1)
@@ -16,6 +17,7 @@ _HOURS_AHEAD = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8
 _HOURS_AHEAD |= {"HST": -10, "CEST": 2, "MESZ": 2, "EEST": 3, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12}
 # Several zones use these, or people write them in summer too.
 _UNCLEAR = ("CST", "IST", "BST", "AST", "CET", "MEZ", "EET", "WET", "LST")
+_SUMMER = {"CST": "CDT", "CET": "CEST", "MEZ": "MESZ", "EET": "EEST"}
 ZONE_NAME = re.compile(rf"(?<![A-Za-z])(?:{'|'.join([*_HOURS_AHEAD, *_UNCLEAR])})(?![A-Za-z])")
 
 
@@ -32,6 +34,21 @@ def stated_zone(text: str) -> tzinfo | None:
         is_clear = len(names) == 1 and names[0] in _HOURS_AHEAD
         return timezone(timedelta(hours=_HOURS_AHEAD[names[0]])) if is_clear else None
     return UTC if re.search(r"(?i)(?<![a-z])(?:utc|gmt)(?![a-z])(?! ?[-+])", text) else None
+
+
+def zone_statements(titles: Sequence[str]) -> Iterator[str]:
+    """What the lines above a table say of a zone, either in one line or as a column of a small table of their own."""
+    rows = [[cell.strip('" ') for cell in re.split("[,;\t]", title)] for title in titles]
+    for heading, row in pairwise(rows):
+        if len(heading) == len(row) > 2 and all(heading):
+            yield from (cell for name, cell in zip(heading, row, strict=True) if ZONE.fullmatch(name) and "/" in cell)
+    yield from (title for title in titles if "zone" in title.lower())
+
+
+def abbreviated_offset_ms(name: str, column: Collection[str]) -> int | None:
+    """The offset of a name in a column of zones. An unclear one is settled by its summer time's name beside it."""
+    known = _HOURS_AHEAD | {winter: _HOURS_AHEAD[summer] - 1 for winter, summer in _SUMMER.items() if summer in column}
+    return known[name] * HOUR_MS if name in known else None
 
 
 class WallClock:

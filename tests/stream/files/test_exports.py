@@ -106,6 +106,37 @@ def test_headings(cells_of, text):
     assert cells_of(text) == [("m", "v", T, 1.5), ("m", "v", T + 24 * HOUR, 2.5)]
 
 
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("No,year,month,day,hour,v", "{n},2026,3,{day},{hour},{v}"),
+        ("#YY  MM DD hh mm v\n#yr  mo dy hr mn m/s", "2026 03 {day:02} {hour:02} 00 {v}"),
+        ("Day,Month,Year,Hour,v", "{day}.0,3.0,2026.0,{hour}.0,{v}"),
+        ("MTU,v", "{day}.03.2026 {hour}:00 - {day}.03.2026 {hour}:59,{v}"),
+        ("Date,Interval,v", "2026-03-{day:02},{hour:02}:00 \u2013 {hour:02}:59,{v}"),
+        ("Date Time,Date Time(RAW),v", "2026-03-{day:02} {hour}:00,46083.{n:03},{v}"),
+        ("Freezer 2,Time,v", "{n},2026-03-{day:02} {hour}:00,{v}"),
+    ],
+)
+def test_times_in_parts_as_intervals_and_beside_bookkeeping(cells_of, header, row):
+    rows = [row.format(n=at + 1, day=2 + at // 24, hour=at % 24, v=at % 7) for at in ROWS]
+    assert cells_of(table(header, rows)) == [("m", "v", T + at * HOUR, at % 7) for at in ROWS]
+
+
+def test_the_number_of_a_site_is_a_label_and_a_logger_s_events_are_none(cells_of):
+    rows = [f"{minute},01646500,1.5," for minute in MINUTES] + ["3601,01646500,,Logged"]
+    found = cells_of(table("time,site_no,v,Host Connected", rows))
+    assert {cell[:2] for cell in found} == {("m{site_no=01646500}", "v")}
+
+
+def test_a_column_of_zones_dates_its_rows_and_splits_nothing(cells_of):
+    text = "time,tz_cd,v\n2026-03-02 01:00,CDT,1\n2026-03-02 01:00,CST,2\n"
+    assert cells_of(text) == [("m", "v", T + 6 * HOUR, 1), ("m", "v", T + 7 * HOUR, 2)]
+    assert cells_of(text, zone="UTC")[0][2] == cells_of(text.replace("time", "time_utc"))[0][2] == T + HOUR
+    assert cells_of(text.replace("CDT", "EST"))[0][2:] == (T + HOUR, 2)
+    assert "the zone 'CST' is unclear" in said(cells_of)
+
+
 def test_numbers_that_only_look_like_bookkeeping_are_scored(cells_of):
     found = cells_of(table("time,v,sample,air_quality,v_qc", MINUTES, ROWS, IRREGULAR, ROWS, [0] * 60))
     assert {cell[1] for cell in found} == {"v", "sample", "air_quality"}
@@ -168,6 +199,10 @@ def test_what_is_passed_over_is_counted(cells_of):
     assert cells_of.notes[-1].endswith("passed over 2 values of text")
 
 
+def test_rows_of_sums_and_averages(cells_of):
+    assert len(cells_of("time,v\n1,1\n2,3\n3,2\n4,2\nSums (of 4 values),8\nAverages (of 4 values),2\n")) == 4
+
+
 def test_a_series_named_total_is_no_row_of_totals(cells_of):
     with pytest.raises(TocsinError, match=r"line 4: 'x' .* not a time"):
         cells_of("time,k,v\n1,total,1\n2,total,1\nx,total,1\n")
@@ -212,6 +247,7 @@ def test_spacing_that_settles_nothing(cells_of, dates):
         ("time,v\nUTC+1,m", -1),
         ("# Time zone: America/Chicago\ntime,v", 6),
         ("# Time zone: America/Chicago\ntime_utc,v", 0),
+        ("latitude,utc_offset_seconds,timezone\n52.5,3600,Europe/Berlin\n\ntime,v", -1),
         ("Exported at 12:00 EST\ntime,v", 0),
     ],
 )

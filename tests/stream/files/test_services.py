@@ -20,6 +20,7 @@ GOOGLE = [
     {"interval": {"endTime": ISO[1]}, "value": {"int64Value": "2"}},
     {"interval": {"endTime": ISO[0]}, "value": {"doubleValue": 1.5}},
 ]
+ZABBIX = [{"itemid": "7", "clock": str(s), "value": str(value), "ns": "5"} for s, value in PAIRS]
 # The answer, and the series and channel that it holds.
 ANSWERS = {
     "Datadog": (
@@ -36,6 +37,7 @@ ANSWERS = {
     "InfluxDB": ({"results": [{"statement_id": 0, "series": [INFLUXDB]}]}, "cpu", "idle"),
     "Azure": ({"cost": 1, "value": [{"name": {"value": "cpu"}, "timeseries": [AZURE]}]}, "cpu{host=a}", "average"),
     "Google": ({"timeSeries": [{"metric": {"type": "cpu"}, "points": GOOGLE}]}, "cpu", "value"),
+    "Zabbix": ({"result": ZABBIX, "id": 1}, "m{itemid=7}", "value"),
 }
 
 
@@ -57,6 +59,7 @@ def test_an_answer_and_two_pages_of_it(cells_of, service, indent):
         ({"series": [DATADOG | {"pointlist": [[S, {}]]}]}, "item 1: .* got `object`"),
         ({"series": [], "from_date": S, "group_by": ["host"]}, "no rows of numbers"),
         ({"series": [{"length": 12, "samples": PAIRS * 6}]}, "lists under 'samples'"),
+        ({"latitude": 52.5, "hourly": {"time": ISO * 6, "t": [1.5] * 12}}, "lists under 'hourly"),
     ],
 )
 def test_what_is_no_answer_is_not_read_as_a_table(cells_of, answer, words):

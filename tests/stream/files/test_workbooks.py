@@ -62,9 +62,12 @@ SAVINGS = {
     "titles, margins and a total": xlsx(
         A=[[], *([None, *row] for row in [["Hall 3"], *NOTES, [], ROWS[0], [None, "kW"], *ROWS[1:], ["Total", 3.5]])]
     ),
+    "a period above the dates": xlsx(A=[["From", ROWS[1][0], "To", ROWS[2][0]], *([None, *row] for row in ROWS)]),
     "text cells": xlsx(A=[ROWS[0], ["02.03.2026 00:00", "1,5"], ["02.03.2026 00:10", "2"]]),
     "a merged date, and the time apart": xlsx(lambda book: book["A"].merge_cells("A2:A3"), A=APART),
     "notes and an empty sheet": xlsx(Notes=NOTES, A=ROWS, B=[]),
+    "a cover with dates": xlsx(Cover=[*NOTES[:2], ["From", ROWS[1][0]], ["To", ROWS[2][0]]], A=ROWS),
+    "lines of CSV in one column": xlsx(A=[["Time;Power"], ["02.03.2026 00:00;1,5"], ["02.03.2026 00:10;2"]]),
     "a hidden sheet": xlsx(lambda book: setattr(book["B"], "sheet_state", "hidden"), A=ROWS, B=ROWS),
 }
 
@@ -88,6 +91,16 @@ def test_a_bad_cell_is_named_by_sheet_and_row(cells_of):
     rows = [[], ["Two\nlines"], *ROWS, [datetime(2026, 3, 3), "#DIV/0!"], [datetime(2026, 3, 4), "broken"]]
     with pytest.raises(TocsinError, match="sheet 'A', line 7: 'broken'"):
         cells_of(xlsx(A=rows))
+
+
+def test_a_number_cell_is_not_read_with_the_decimal_comma_of_text_cells(cells_of):
+    with pytest.raises(TocsinError, match=r"'1\.2340' in column 'b'"):
+        cells_of(xlsx(A=[["Time", "a", "b"], [ROWS[1][0], "1,5", 1.234]]))
+
+
+def test_a_web_page_that_is_named_like_a_workbook(cells_of):
+    with pytest.raises(TocsinError, match="HTML or XML"):
+        cells_of("<html><table><tr><td>1</td></tr></table></html>", "m.xls")
 
 
 def padded():
