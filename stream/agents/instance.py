@@ -117,6 +117,7 @@ class Instance:
                 async with asyncio.timeout(0 if self.wire.troubles.lasting else HANDOVER_LIMIT_S):
                     await self._settled.wait()
                     await self._drain()
+                    await self.router.tick()  # engines learn from it which joins made the last samples
                     await self._commit()
                     await self.scorer.save_for_successor()
             await self._commit()

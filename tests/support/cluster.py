@@ -8,7 +8,7 @@ from detectors.errors import TocsinError
 from stream.kafka import clients
 from stream.settings import Settings
 from tests.support.deployment import wait_for
-from tocsin.broker import Broker, Quorum
+from tocsin.broker import Broker, Quorum, kafka_jars
 
 PROPERTIES = {
     "offsets.topic.replication.factor": 3,
@@ -39,6 +39,7 @@ class Cluster:
         self.kill()
 
     def start(self):
+        kafka_jars()  # or each thread would download them
         with ThreadPoolExecutor() as threads:  # none is ready before a majority runs
             list(threads.map(Broker.start, self.brokers.values()))
 

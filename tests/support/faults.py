@@ -10,7 +10,7 @@ import psutil
 
 from stream.kafka import clients
 from stream.kafka.wire import now_ms
-from tests.support.deployment import is_gone, wait_for
+from tests.support.deployment import Impatience, is_gone, wait_for
 from tests.support.oracle import alert_of, assert_as_replayed, message
 from tests.support.traffic import SERIES, Device, Traffic
 
@@ -220,7 +220,11 @@ class Chaos:
         self.wait_for_fresh_scores()
         for series, time_ms in self.traffic.ruled_ms().items():
             self.wait_for_scores([series], time_ms)
-        wait_for(lambda: not self.open_alerts(), "every alert to end")
+        try:
+            wait_for(lambda: not self.open_alerts(), "every alert to end")
+        except Impatience as error:
+            error.add_note(f"still open: {self.open_alerts()}")
+            raise
 
     def verify(self):
         """Stop the input, and compare the untouched series with an unbroken replay. Returns the repeats."""

@@ -7,13 +7,19 @@ import threading
 from dataclasses import dataclass
 
 from stream.kafka.wire import Wire, now_ms
-from tests.support.oracle import message
+from tests.support.oracle import START_MS, message
 
 SERIES = 24
 RULED = 2, 5
 # Old series come to take their incidents for normal, so there are always some young ones too.
 GENERATION_STEPS = 300
 CLOCK_STEPS = 5
+
+
+def ruled(series, generation, age, is_calm=False):
+    """A second apart: a series that a join no longer makes is given up only after 5 of its intervals."""
+    own = {"labels": {"generation": str(generation)}, "timestamp": START_MS + 1000 * age}
+    return message(series, age, f"ruled_{series}", is_calm) | own
 
 
 @dataclass
@@ -49,7 +55,7 @@ class Traffic(threading.Thread):
     def ruled_ms(self):
         """The time of the next sample of each ruled series, by its name and its label's value."""
         return {
-            (f"ruled_{series}", str(generation)): message(series, age)["timestamp"]
+            (f"ruled_{series}", str(generation)): ruled(series, generation, age)["timestamp"]
             for generation, age in enumerate(self._ages)
             for series in RULED
         }
@@ -75,8 +81,7 @@ class Traffic(threading.Thread):
             age = self._ages[generation]
             self._ages[generation] += 1
             untouched += [message(series, age, f"young{generation}", is_calm) for series in range(2, 8)]
-            labels = {"labels": {"generation": str(generation)}}
-            touched += [message(series, age, f"ruled_{series}", is_calm) | labels for series in RULED]
+            touched += [ruled(series, generation, age, is_calm) for series in RULED]
         for number, device in enumerate(self.devices[:] if step % CLOCK_STEPS == 0 else []):
             sample = {"name": "clock", "labels": {"n": str(number)}, "timestamp": device.time_ms()}
             touched.append(sample | {"value": self._noise.gauss(50, 1)})

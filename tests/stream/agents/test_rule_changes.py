@@ -8,8 +8,11 @@ import psutil
 from aiokafka.structs import TopicPartition
 
 from stream.agents.score_state import FAST, SLOW, ScoreState
+from stream.kafka.log import decode_record
+from stream.records import Tick
 from tests.support.deployment import Deployment, wait_for
 from tests.support.oracle import assert_as_replayed, message
+from tests.support.traffic import Traffic
 
 SLOW_RULE = '[{"name": "slow", "detector": "curriculum"}]'
 
@@ -116,3 +119,20 @@ def test_an_alert_ends_when_its_checkpoint_and_its_samples_are_gone(bootstrap, t
         [ending] = deployment.events("alerts", 1, id=identity, state="resolved")
         assert ending["end_reason"] == "expired"
         assert ending["ended_at"] >= ending["fired_at"]
+
+
+def test_an_instance_that_stops_names_its_joins_after_the_last_samples_that_they_made(bootstrap, tmp_path):
+    """Or in a rolling restart, those samples would pass for a sign that the series outlives its join."""
+    with Deployment(bootstrap, tmp_path, "partitions = 1") as deployment:
+        traffic = Traffic(deployment, 0.02)
+        traffic.start()
+        try:
+            instance = deployment.start(TOCSIN_RULE='[{"name": "ruled_*", "join": "ruled"}]')
+            deployment.events("scores", 20, name="ruled")
+            assert instance.stop() == 0
+        finally:
+            traffic.over.set()
+            traffic.join()
+        last = decode_record(deployment.raw(deployment.topics.samples)[-1])
+        assert isinstance(last, Tick)
+        assert list(last.joins) == ["ruled"]
