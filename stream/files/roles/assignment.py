@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from stream.files.arrays import Columns, combined_codes, distinct, matches
+from stream.files.arrays import Columns, as_text, combined_codes, distinct, matches
 from stream.files.roles import names
 from stream.files.roles.names import time_rank
 from stream.files.roles.statuses import find_statuses
@@ -143,12 +144,15 @@ class Roles:
 
     def _only_beside_no_reading(self, column: pa.Array, columns: Columns) -> bool:
         """Whether a column is filled only in a few rows without readings, as a logger's `Host Connected` is."""
-        if 2 * column.null_count <= len(column) or not self.channels:
+        if len(self.numbers.present(column[:SAMPLED_ROWS])) > len(column[:SAMPLED_ROWS]) / 2 or not self.channels:
             return False
-        return not any(len(columns[name].filter(column.is_valid()).drop_null()) for name in self.channels)
+        is_filled = as_text(column).is_valid()
+        return not any(len(self.numbers.present(columns[name].filter(is_filled))) for name in self.channels)
 
     def _is_bookkeeping(self, name: str, cells: pa.Array, columns: Columns) -> bool:
         """Whether a column of numbers counts the rows, dates them once more, or grades their readings."""
+        if cells.type == pa.string():  # a data frame with a gap writes 12 as 12.0
+            cells = pc.replace_substring_regex(cells, r"\.0$", "")
         if names.ROW_NUMBER.fullmatch(name):
             return self._are_whole(cells)
         if self.time and time_rank(name) == 0:  # `TS` may also be the temperature of the soil

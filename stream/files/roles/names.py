@@ -30,7 +30,7 @@ CALENDAR_PARTS = [
         "second|sec|ss",
     )
 ]
-ZONE = _named(r"tz(?:_cd)?|time[_ ]?zone|zeitzone")
+ZONE = _named(r"tz(?:[_ ]cd)?|time[_ ]?zone|zeitzone")
 TRUTH = _named(r"(?:is[_ ]?)?(?:labels?|anomal(?:y|ies|ous)(?:[_ ]?(?:label|flag))?|outlier|ground[_ ]?truth)")
 SPLIT = _named(r"split|is[_ ]?test")
 NEVER_SCORED = _named(rf"{TRUTH.pattern}|{SPLIT.pattern}|(?:is[_ ]?)?change[_ ]?points?|is[_ ]?train")
@@ -49,7 +49,7 @@ QUALITY_CODE = _named(r"(?:data|opc)?[_ ]?quality(?:[_ ]?(?:code|flag))?|(?:.*[_
 # The rest are searched for within a name.
 STATUS = _named(
     r"status|qualit|qualifier|validity|flag(?![a-z])|(?<![a-z])(?:state|qual|qc|qa|qf)(?![a-z])"
-    r"|read(?:ing)?[_ ]?type|\d_cd$"  # actual or estimated, on meters; the US Geological Survey's qualifiers
+    r"|read(?:ing)?[_ ]?type|\d[_ ]cd$"  # actual or estimated, on meters; the US Geological Survey's qualifiers
 )
 SUBJECT = _named(r"host|instance|device|sensor|machine|series|metric|^(?:name|tag|pod)$")
 PLACE = _named(r"server|service|node|station|site|region|location|room|meter|channel|endpoint|asset|name$")

@@ -109,7 +109,7 @@ def test_headings(cells_of, text):
 @pytest.mark.parametrize(
     ("header", "row"),
     [
-        ("No,year,month,day,hour,v", "{n},2026,3,{day},{hour},{v}"),
+        ("No,year,month,day,hour,v", "{n}.0,2026,3,{day},{hour},{v}"),
         ("#YY  MM DD hh mm v\n#yr  mo dy hr mn m/s", "2026 03 {day:02} {hour:02} 00 {v}"),
         ("Day,Month,Year,Hour,v", "{day}.0,3.0,2026.0,{hour}.0,{v}"),
         ("MTU,v", "{day}.03.2026 {hour}:00 - {day}.03.2026 {hour}:59,{v}"),
@@ -123,9 +123,10 @@ def test_times_in_parts_as_intervals_and_beside_bookkeeping(cells_of, header, ro
     assert cells_of(table(header, rows)) == [("m", "v", T + at * HOUR, at % 7) for at in ROWS]
 
 
-def test_the_number_of_a_site_is_a_label_and_a_logger_s_events_are_none(cells_of):
+@pytest.mark.parametrize("comma", [",", ", "])
+def test_the_number_of_a_site_is_a_label_and_a_logger_s_events_are_none(cells_of, comma):
     rows = [f"{minute},01646500,1.5," for minute in MINUTES] + ["3601,01646500,,Logged"]
-    found = cells_of(table("time,site_no,v,Host Connected", rows))
+    found = cells_of(table("time,site_no,v,Host Connected", rows).replace(",", comma))
     assert {cell[:2] for cell in found} == {("m{site_no=01646500}", "v")}
 
 
