@@ -40,7 +40,7 @@ DAY_MS = 86_400_000
 
 
 def is_touched(name):
-    return name.startswith(("ruled", "clock"))
+    return name.startswith(("ruled", "clock", "repeated"))
 
 
 class Chaos:
@@ -130,9 +130,18 @@ class Chaos:
         others = [instance for instance in self.running if instance is not victim]
         with victim.frozen():
             wait_for(lambda: self.have_every_partition(others), "a takeover")
-            saved = others[0].metric("tocsin_checkpoints_total")
-            wait_for(lambda: others[0].metric("tocsin_checkpoints_total") > saved, "a checkpoint")
+            self.force_checkpoint(others[0])
         wait_for(lambda: not self.have_every_partition(others), "it to join again")
+
+    def force_checkpoint(self, instance):
+        """One is due after so many values for each known series, and a long run knows many. Repeats count too."""
+        saved, repeats = instance.metric("tocsin_checkpoints_total"), [message(n, 0, "repeated") for n in range(SERIES)]
+
+        def has_saved():
+            self.deployment.send([repeats * 10] * 20)
+            return instance.metric("tocsin_checkpoints_total") > saved
+
+        wait_for(has_saved, "a checkpoint")
 
     def freeze_all_instances(self):
         """Until the group has dropped them. They wake up with answers to their fetches, and must first join again."""
