@@ -20,10 +20,13 @@ lint: .venv/installed
 
 bench: java install
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c requirements.txt -e ".[bench]"
+	@# Quix Streams needs a confluent-kafka that has no build for Python 3.15, so the peer has an environment of its own.
+	$(BIN)/uv venv --quiet --allow-existing --python 3.14 .venv/peer
+	$(BIN)/uv pip install --quiet --python .venv/peer --group peer
 	$(BIN)/python -m benchmarks.pipeline $(ARGS)
 
 requirements: $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --all-extras \
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.15 --no-header --no-annotate --all-extras \
 		pyproject.toml -o requirements.txt
 
 java:
@@ -31,8 +34,8 @@ java:
 		{ echo "Kafka needs Java 17 or later: install it, for example with 'apt install default-jre-headless'."; exit 1; }
 
 $(BIN)/uv:
-	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || \
-		{ echo "tocsin needs Python 3.11 or later with venv: install it, for example with 'apt install python3-venv'."; exit 1; }
+	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 15))' 2>/dev/null || \
+		{ echo "tocsin needs Python 3.15 or later with venv: install it, or name it, as in 'make PYTHON=python3.15'."; exit 1; }
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 

@@ -179,7 +179,7 @@ class Peer(System):
     def __init__(self, deployment, kind):
         self.deployment, settings = deployment, deployment.settings
         about = settings.bootstrap, deployment.input_topic, deployment.topics.scores, settings.publish_scores
-        command = [sys.executable, "-m", "benchmarks.peer", kind, *about, deployment.prefix]
+        command = [Path(sys.prefix, "peer/bin/python"), "-m", "benchmarks.peer", kind, *about, deployment.prefix]
         self.process = subprocess.Popen(command)
 
     def has_scored(self, load):

@@ -1,4 +1,4 @@
-FROM python:3.12-slim
+FROM python:3.15-slim
 
 # cpu, or cuda, which adds some gigabytes.
 ARG TORCH=cpu

@@ -15,7 +15,7 @@ H = TypeVar("H", bound=Hashable)
 
 # What parsers raise on bad data. msgspec's and Unicode's errors are ValueErrors.
 BAD_DATA = (ValueError, OverflowError, RecursionError)
-# One copy of a name that many series have. `sys.intern` would do, but Python 3.12 keeps such strings for ever.
+# One copy of a name that many series have.
 shared = lru_cache(4096)(str)
 
 
