@@ -46,7 +46,7 @@ class Frame(NamedTuple):
     def sample_of_cell(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.series)), np.diff(self.first_cell))
 
-    def take(self, samples: np.ndarray) -> "Frame":
+    def take(self, samples: np.ndarray) -> Frame:
         """The samples at these indexes."""
         first_cell, cells = cells_of(self.first_cell, samples)
         return Frame(

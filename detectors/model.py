@@ -57,12 +57,12 @@ class Model:
     weights_file: bytes
 
     @classmethod
-    def build(cls, name: str, weights: dict[str, np.ndarray], **manifest: Any) -> "Model":
+    def build(cls, name: str, weights: dict[str, np.ndarray], **manifest: Any) -> Model:
         weights_file = safetensors.numpy.save(weights)
         return cls(name, Manifest(checksum=hashlib.sha256(weights_file).hexdigest(), **manifest), weights_file)
 
     @classmethod
-    def parse(cls, name: str, manifest_file: bytes, weights_file: bytes) -> "Model":
+    def parse(cls, name: str, manifest_file: bytes, weights_file: bytes) -> Model:
         try:
             version = msgspec.json.decode(manifest_file, type=_Version).format_version
             if version > FORMAT_VERSION:
@@ -77,7 +77,7 @@ class Model:
         return cls(name, manifest, weights_file)
 
     @classmethod
-    def load(cls, folder: Path, name: str | None = None) -> "Model":
+    def load(cls, folder: Path, name: str | None = None) -> Model:
         try:
             files = (folder / MANIFEST_FILE).read_bytes(), (folder / WEIGHTS_FILE).read_bytes()
         except OSError as error:
@@ -94,7 +94,7 @@ class Model:
         manifest_file = msgspec.json.format(msgspec.json.encode(self.manifest)) + b"\n"
         return {WEIGHTS_FILE: self.weights_file, MANIFEST_FILE: manifest_file}
 
-    def with_manifest(self, **changes: Any) -> "Model":
+    def with_manifest(self, **changes: Any) -> Model:
         return Model(self.name, msgspec.structs.replace(self.manifest, **changes), self.weights_file)
 
     def weights(self) -> dict[str, np.ndarray]:

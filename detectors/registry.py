@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from detectors.errors import TocsinError
 
@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from detectors.base import Arrays
     from detectors.model import Model
 
-Built = TypeVar("Built")
 
 DEFAULT_DETECTOR = "cs-lstm"
 SHIPPED_FOLDER = Path(__file__).parent / "shipped"
@@ -85,7 +84,7 @@ def settings_of(detector: str, values: dict[str, Any], preset: str = "default") 
         raise TocsinError(f"bad setting for {detector}: {error}. Its settings are {known}") from None
 
 
-def built(model: "Model", build: Callable[[Any, "Arrays"], Built]) -> Built:
+def built[Built](model: Model, build: Callable[[Any, Arrays], Built]) -> Built:
     """What `build` makes of the model's settings and weights. A model that does not suit it is refused by name."""
     from detectors.model import ModelError
 
@@ -97,7 +96,7 @@ def built(model: "Model", build: Callable[[Any, "Arrays"], Built]) -> Built:
 
 
 @cache
-def shipped_model(detector: str) -> "Model":
+def shipped_model(detector: str) -> Model:
     from detectors.model import Model
 
     folder = entry(detector).shipped

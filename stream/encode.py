@@ -51,7 +51,10 @@ class Encoder:
 
     def scores(self, scores: Scores) -> list[bytes]:
         """One message per sample."""
-        cells = map(ChannelScore, *map(self._nullable, (scores.value, scores.expected, scores.lower, scores.upper)))
+        cells = map(
+            ChannelScore,
+            *map(self._nullable, (scores.value, scores.expected, scores.lower, scores.upper)),
+        )
         events = map(
             ScoreEvent,
             *self._names_and_labels(scores.key.tolist()),

@@ -25,7 +25,7 @@ class Scores(NamedTuple):
     lower: np.ndarray
     upper: np.ndarray
 
-    def take(self, samples: np.ndarray) -> "Scores":
+    def take(self, samples: np.ndarray) -> Scores:
         first_cell, cells = cells_of(self.first_cell, samples)
         taken = dict.fromkeys(("key", "time_ms", "score", "warming_up", "alerting"), samples)
         taken |= dict.fromkeys(("channel", "value", "expected", "lower", "upper"), cells)

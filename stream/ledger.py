@@ -60,7 +60,7 @@ class Ledger:
         for value, offset, ms in zip(records.values, records.offsets.tolist(), records.times_ms.tolist(), strict=True):
             try:
                 alert = msgspec.convert(decode_event(value or b""), Alert)
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 continue
             changes += self.add(alert, Place(fetched.place.partition, offset, ms))
         return changes

@@ -32,13 +32,13 @@ class Block:
     parts: list[Part]
 
     @classmethod
-    def of(cls, samples: Samples, sent_ms: int, topic: str = "", partition: int = 0) -> "Block":
+    def of(cls, samples: Samples, sent_ms: int, topic: str = "", partition: int = 0) -> Block:
         return cls(samples, [Part(len(samples), sent_ms, topic, partition)])
 
     def per_cell(self, per_part: list[int] | np.ndarray) -> np.ndarray:
         return np.repeat(per_part, [part.cells for part in self.parts])
 
-    def take(self, cells: np.ndarray) -> "Block":
+    def take(self, cells: np.ndarray) -> Block:
         """The cells at these indexes, which are in order."""
         ends = np.searchsorted(cells, np.cumsum([part.cells for part in self.parts])).tolist()
         parts = [

@@ -54,7 +54,7 @@ class Gate(_Section):
     below: float | None = None
 
     @model_validator(mode="after")
-    def _has_a_bound(self) -> "Gate":
+    def _has_a_bound(self) -> Gate:
         if self.above is None and self.below is None:
             raise ValueError("a gate needs `above` or `below`")
         if self.above is not None and self.below is not None and self.above >= self.below:
@@ -73,7 +73,7 @@ class Maintenance(_Section):
     zone: ZoneInfo = ZoneInfo("UTC")
 
     @model_validator(mode="after")
-    def _is_one_kind(self) -> "Maintenance":
+    def _is_one_kind(self) -> Maintenance:
         given = self.model_fields_set
         if given != {"start", "end"} and given - {"days", "zone"} != {"at", "duration"}:
             raise ValueError("give `start` and `end`; or `at` and `duration`, with `days` and `zone` if needed")

@@ -38,7 +38,7 @@ def describe(name: str, labels: Mapping[str, str]) -> str:
 class Samples:
     """One row per value, called a cell. The cells of one sample are adjacent."""
 
-    keys: "Texts"  # distinct series keys
+    keys: Texts  # distinct series keys
     channels: list[str]  # distinct channel names; a lone value is called "value"
     series: np.ndarray  # int32: index into `keys`
     channel: np.ndarray  # int32: index into `channels`
@@ -57,7 +57,7 @@ class Samples:
         """The first cell of each sample but the first."""
         return 1 + np.flatnonzero(np.diff(self.series) | np.diff(self.time_ms) | np.diff(self.origin))
 
-    def take(self, cells: np.ndarray) -> "Samples":
+    def take(self, cells: np.ndarray) -> Samples:
         """The cells chosen by indexes or a mask, with only the keys and channel names that they use."""
         kept, series = in_use(len(self.keys), self.series[cells])
         channels, channel = compacted(self.channels, self.channel[cells])

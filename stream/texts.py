@@ -24,11 +24,11 @@ class Texts(Sequence[bytes]):
         self.content, self.edges = content, edges
 
     @classmethod
-    def of(cls, texts: Sequence[bytes]) -> "Texts":
+    def of(cls, texts: Sequence[bytes]) -> Texts:
         return cls.sized(bytearray().join(texts), np.fromiter(map(len, texts), np.int64, len(texts)))
 
     @classmethod
-    def sized(cls, content: bytearray, sizes: np.ndarray) -> "Texts":
+    def sized(cls, content: bytearray, sizes: np.ndarray) -> Texts:
         edges = np.zeros(len(sizes) + 1, np.int64)
         sizes.cumsum(dtype=np.int64, out=edges[1:])
         if edges[-1] != len(content):
@@ -36,7 +36,7 @@ class Texts(Sequence[bytes]):
         return cls(np.frombuffer(content, np.uint8), edges)
 
     @classmethod
-    def joined(cls, pieces: Sequence["Texts"]) -> "Texts":
+    def joined(cls, pieces: Sequence[Texts]) -> Texts:
         content = bytearray().join(piece.content.data for piece in pieces)
         return cls.sized(content, np.concatenate([piece.sizes for piece in pieces]))
 
@@ -54,7 +54,7 @@ class Texts(Sequence[bytes]):
     def __iter__(self) -> Iterator[bytes]:
         return iter(slices(self.content.tobytes(), self.edges[:-1], self.edges[1:]))
 
-    def take(self, indexes: np.ndarray) -> "Texts":
+    def take(self, indexes: np.ndarray) -> Texts:
         starts, edges = self.edges[indexes], np.zeros(len(indexes) + 1, np.int64)
         (self.edges[indexes + 1] - starts).cumsum(out=edges[1:])
         content = np.empty(edges[-1], np.uint8)

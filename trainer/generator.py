@@ -47,8 +47,8 @@ def _wave(rng: np.random.Generator, turns: np.ndarray) -> np.ndarray:
         shape = np.tanh((np.sin(2 * np.pi * grid) + rng.uniform(-0.7, 0.7)) * log_uniform(rng, 2, 100))
     else:
         shape = grid * rng.choice([-1, 1])
-    shape = (shape - np.min(shape)) / (np.ptp(shape) + 1e-9)
-    return np.interp((turns + rng.random()) % 1, grid, shape, period=1)
+    scaled = (shape - np.min(shape)) / (np.ptp(shape) + 1e-9)
+    return np.interp((turns + rng.random()) % 1, grid, scaled, period=1)
 
 
 def _daily(rng: np.random.Generator, time_ms: np.ndarray) -> np.ndarray:
@@ -109,7 +109,7 @@ def _noise(rng: np.random.Generator, rows: int) -> np.ndarray:
 
 def _bursts(rng: np.random.Generator, rows: int) -> np.ndarray:
     starts = rng.random(rows) < log_uniform(rng, 0.002, 0.05)
-    return _filter(starts * rng.lognormal(0, rng.uniform(0.1, 1), rows), rng.choice([0, rng.uniform(0.2, 0.9)]))
+    return _filter(starts * rng.lognormal(0, rng.uniform(0.1, 1), rows), float(rng.choice([0, rng.uniform(0.2, 0.9)])))
 
 
 def _levels(rng: np.random.Generator, rows: int, dwell_rows: float) -> np.ndarray:

@@ -182,7 +182,7 @@ async def _read_back(
     return spent
 
 
-async def _records(wire: Wire, place: TopicPartition, offsets: range) -> AsyncGenerator[tuple[int, bytes], None]:
+async def _records(wire: Wire, place: TopicPartition, offsets: range) -> AsyncGenerator[tuple[int, bytes]]:
     async for fetched in to_end(wire, place, offsets.start, "history", offsets.stop):
         records = fetched.records
         for offset, why in records.unreadable:

@@ -74,7 +74,7 @@ class Due(NamedTuple):
     filled: np.ndarray  # how many windows, samples and cells are in use
 
     @classmethod
-    def sized(cls, windows: int, length: int, slots: int, samples: int, cells: int) -> "Due":
+    def sized(cls, windows: int, length: int, slots: int, samples: int, cells: int) -> Due:
         cells_seen = np.zeros((windows, 3, length, slots), np.float32)
         cells_seen[:, 0] = np.nan
         return cls(
@@ -86,7 +86,7 @@ class Due(NamedTuple):
             np.zeros(3, np.int64),
         )
 
-    def trimmed(self) -> "Due":
+    def trimmed(self) -> Due:
         windows, samples, cells = self.filled
         by_window = self.cells_seen[:windows], self.traits[:windows], self.seed[:windows]
         return Due(*by_window, self.samples[:samples], self.cells[:cells], self.filled)

@@ -9,7 +9,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import aiokafka.consumer.consumer
 import faust
@@ -47,7 +47,6 @@ for _library in ("faust", "mode"):
     logging.getLogger(_library).setLevel(logging.CRITICAL)
 
 log = structlog.get_logger()
-Result = TypeVar("Result")
 
 
 class Member(Protocol):
@@ -316,6 +315,6 @@ class App(faust.App):
 
         await self._in_thread(leave_now)
 
-    async def _in_thread(self, work: Callable[[Any], Coroutine[Any, Any, Result]]) -> Result:
+    async def _in_thread[Result](self, work: Callable[[Any], Coroutine[Any, Any, Result]]) -> Result:
         thread = self.consumer._thread  # type: ignore[attr-defined]
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(thread._consumer), thread.thread_loop))

@@ -32,7 +32,7 @@ class ScoreState(msgspec.Struct):
     version: int = FORMAT_VERSION
 
     @classmethod
-    def of(cls, commit: OffsetAndMetadata | None) -> "ScoreState":
+    def of(cls, commit: OffsetAndMetadata | None) -> ScoreState:
         if commit is None:
             return cls(None, {FAST: LaneState()})
         try:

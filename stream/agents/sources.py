@@ -35,7 +35,7 @@ class RouteState(msgspec.Struct):
     topic_id: bytes = b""  # of the topic that the offset belongs to; empty if the broker has none
 
     @classmethod
-    def of(cls, commit: OffsetAndMetadata | None) -> "RouteState | None":
+    def of(cls, commit: OffsetAndMetadata | None) -> RouteState | None:
         """None if an administrator has set the offset, or nobody has."""
         try:
             return msgspec.json.decode(commit.metadata or "", type=cls) if commit else None

@@ -154,5 +154,5 @@ def _check(options: FileOptions) -> None:
         raise TocsinError(f"--encoding: {options.encoding} is not a known text encoding") from None
     try:
         ZoneInfo(options.zone or "UTC")
-    except (LookupError, ValueError, OSError):
+    except LookupError, ValueError, OSError:
         raise TocsinError(f"--zone: {options.zone} is not a zone such as Europe/Oslo or UTC") from None

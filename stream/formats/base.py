@@ -53,7 +53,7 @@ class Cells(NamedTuple):
     stated: np.ndarray | None = None  # where the format says whether it is a counter; by default nowhere
 
     @classmethod
-    def of(cls, samples: Sequence[dict[str, Any]]) -> "Cells":
+    def of(cls, samples: Sequence[dict[str, Any]]) -> Cells:
         names, widths = flattened(samples)
         return cls(list(chain.from_iterable(map(dict.values, samples))), numbered(names), widths)
 
@@ -133,7 +133,7 @@ class Decoder(ABC):
     text_count = 0  # of the values passed over so far for being text
     nothing = b"[]"  # a record that holds no sample
 
-    def __init__(self, input: "Input") -> None:
+    def __init__(self, input: Input) -> None:
         self.input = input
 
     @abstractmethod

@@ -6,12 +6,9 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, count
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-T = TypeVar("T")
-H = TypeVar("H", bound=Hashable)
 
 # What parsers raise on bad data. msgspec's and Unicode's errors are ValueErrors.
 BAD_DATA = (ValueError, OverflowError, RecursionError)
@@ -43,7 +40,7 @@ def flattened(groups: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
     return list(chain.from_iterable(groups)), np.fromiter(map(len, groups), np.int64, len(groups))
 
 
-def numbered(items: Iterable[H]) -> tuple[list[H], np.ndarray]:
+def numbered[H: Hashable](items: Iterable[H]) -> tuple[list[H], np.ndarray]:
     """The distinct items, and each item's index among them."""
     numbers: dict[H, int] = defaultdict(count().__next__)
     indexes = np.fromiter(map(numbers.__getitem__, items), np.int32)
@@ -61,7 +58,7 @@ def in_use(count: int, indexes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return kept, renumbered[indexes]
 
 
-def compacted(items: Sequence[T], indexes: np.ndarray) -> tuple[list[T], np.ndarray]:
+def compacted[T](items: Sequence[T], indexes: np.ndarray) -> tuple[list[T], np.ndarray]:
     """Only the items that `indexes` use, and the indexes into those."""
     kept, indexes = in_use(len(items), indexes)
     return list(map(items.__getitem__, kept.tolist())), indexes

@@ -28,7 +28,7 @@ class Fields(BaseModel):
     good: tuple[bool | int | str, ...] = ()  # any other quality marks the values missing
 
     @model_validator(mode="after")
-    def _is_whole(self) -> "Fields":
+    def _is_whole(self) -> Fields:
         if (self.name is None) == (self.name_field is None):
             raise ValueError("give `name` or `name_field`")
         if not set(self.counters) <= set(self.values):
@@ -75,7 +75,7 @@ class Input(BaseModel):
         return pattern
 
     @model_validator(mode="after")
-    def _suits_its_format(self) -> "Input":
+    def _suits_its_format(self) -> Input:
         for key in ("fields", "schema_registry"):
             needed = key in FORMATS[self.format].needs
             if needed != (getattr(self, key) is not None):

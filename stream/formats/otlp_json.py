@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from math import nan
 from operator import attrgetter
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -14,7 +14,6 @@ from stream.formats.columns import BAD_DATA, column, flattened, resumed
 from stream.formats.documents import strict_json, unparsed
 from stream.formats.otlp_proto import DELTA, SCOPE_LABEL, Points
 
-P = TypeVar("P")
 _NO_ATTRIBUTES = msgspec.Raw(b"[]")
 
 
@@ -33,13 +32,13 @@ class Point(_Message):
     flags: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0
 
 
-class Data(_Message, Generic[P]):
+class Data[P](_Message):
     data_points: tuple[P, ...] = ()
     aggregation_temporality: int | str = 0
     is_monotonic: bool = False
 
 
-class Metric(_Message, Generic[P]):
+class Metric[P](_Message):
     name: str = ""
     gauge: Data[P] | None = None
     sum: Data[P] | None = None
@@ -55,17 +54,17 @@ class Owner(_Message):
     attributes: msgspec.Raw = _NO_ATTRIBUTES
 
 
-class ScopeMetrics(_Message, Generic[P]):
+class ScopeMetrics[P](_Message):
     scope: Owner | None = None
     metrics: list[Metric[P]] = []
 
 
-class ResourceMetrics(_Message, Generic[P]):
+class ResourceMetrics[P](_Message):
     resource: Owner | None = None
     scope_metrics: list[ScopeMetrics[P]] = []
 
 
-class Request(_Message, Generic[P]):
+class Request[P](_Message):
     resource_metrics: list[ResourceMetrics[P]]
 
 
@@ -75,8 +74,8 @@ class AnyValue(_Message):
     int_value: int | None = None
     double_value: float | None = None
     bytes_value: str | None = None
-    array_value: "dict[str, list[AnyValue]] | None" = None
-    kvlist_value: "dict[str, list[KeyValue]] | None" = None
+    array_value: dict[str, list[AnyValue]] | None = None
+    kvlist_value: dict[str, list[KeyValue]] | None = None
 
 
 class KeyValue(_Message):

@@ -36,7 +36,7 @@ FORMATS = {
 _SIGNED_BYTES = 4096
 
 
-def decoder_for(input: "Input") -> "Decoder":
+def decoder_for(input: Input) -> Decoder:
     return resolve_name(f"stream.formats.{FORMATS[input.format].decoder}")(input)
 
 
@@ -47,6 +47,6 @@ def looks_like(payload: bytes) -> str | None:
         # Any brace has that signature, but no other format mends broken syntax.
         try:
             msgspec.json.decode(payload, type=msgspec.Raw)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return None
     return likely

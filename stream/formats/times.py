@@ -53,7 +53,7 @@ def parse_times(times: Sequence[Any] | np.ndarray, unit: str | None, zone: tzinf
             if type(time) is datetime:
                 time = (time if time.tzinfo else time.replace(tzinfo=zone)).timestamp()
                 dated.append(len(numbers))
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             time = np.inf
         numbers.append(time)
     values = np.array(numbers, float)

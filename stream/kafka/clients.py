@@ -89,7 +89,7 @@ async def _connect(settings: Settings, host: str, port: int, options: dict[str, 
             f"Kafka at {host}:{port} refused the password of user {settings.sasl_username!r}"
             f" ({settings.sasl_mechanism})"
         ) from None
-    except (errors.UnsupportedSaslMechanismError, errors.IllegalSaslStateError):
+    except errors.UnsupportedSaslMechanismError, errors.IllegalSaslStateError:
         raise TocsinError(
             f"Kafka at {host}:{port} does not offer SASL {settings.sasl_mechanism}:"
             " check sasl_mechanism and security_protocol"
@@ -102,7 +102,7 @@ async def _connect(settings: Settings, host: str, port: int, options: dict[str, 
         cause = "connection refused. Is a broker running there? `tocsin broker` starts a local one."
     except TimeoutError:
         cause = "no answer"
-    except (ssl.SSLError, ConnectionResetError, errors.KafkaError):
+    except ssl.SSLError, ConnectionResetError, errors.KafkaError:
         cause = (
             f"it closed the connection. Does it speak {settings.security_protocol} (security_protocol),"
             " and does it want a client certificate (tls_cert_file)?"
@@ -132,7 +132,7 @@ def about_group(ask: Callable[[list[str]], dict[str, Any]], group: str) -> Any:
     while True:
         try:
             return ask([group])[group]
-        except (CoordinatorLoadInProgressError, CoordinatorNotAvailableError, NotCoordinatorError):
+        except CoordinatorLoadInProgressError, CoordinatorNotAvailableError, NotCoordinatorError:
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.5)

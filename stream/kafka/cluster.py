@@ -10,7 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from aiokafka import errors
 from aiokafka.client import AIOKafkaClient, ConnectionGroup
@@ -32,10 +32,9 @@ SILENT_S = 3
 STALE_LIMIT_S = 60
 
 Node = int | tuple[str, int]  # a broker's id, or the address of a bootstrap server
-Result = TypeVar("Result")
 
 
-async def first_answer(attempts: Iterable[Callable[[], Awaitable[Result]]], failure: type[Exception]) -> Result:
+async def first_answer[Result](attempts: Iterable[Callable[[], Awaitable[Result]]], failure: type[Exception]) -> Result:
     """Begin each attempt when the one before has failed or is slow. If all raise `failure`, so does this."""
     remaining, running = list(attempts), set[asyncio.Future[Result]]()
     try:
@@ -107,7 +106,7 @@ class Client(AIOKafkaClient):
         finally:
             self._requests.discard(pending)
 
-    async def ask_any(self, request: Any, read: Callable[[Any], Result]) -> Result:
+    async def ask_any[Result](self, request: Any, read: Callable[[Any], Result]) -> Result:
         """The first answer that `read` does not refuse, from the known brokers or else the bootstrap servers."""
 
         async def ask(node: Node) -> Result:
@@ -211,7 +210,7 @@ class Client(AIOKafkaClient):
                 sasl_plain_password=self._sasl_plain_password,
             )
             return connection
-        except (OSError, errors.KafkaError):
+        except OSError, errors.KafkaError:
             if self._sync_task:
                 self.force_metadata_update()
             return None

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from aiokafka.structs import TopicPartition
 
@@ -27,11 +26,10 @@ class Cursor:
     has_room: bool = True
 
 
-AnyCursor = TypeVar("AnyCursor", bound=Cursor)
-Fetch = list[tuple[AnyCursor, Fetched]]
+type Fetch[AnyCursor: Cursor] = list[tuple[AnyCursor, Fetched]]
 
 
-class Fetcher(Generic[AnyCursor]):
+class Fetcher[AnyCursor: Cursor]:
     """A broker is asked again once its last answer has been dealt with: that is the backpressure.
 
     A round costs milliseconds however little it carries. So while nothing is behind, a broker is asked at most once in

@@ -132,7 +132,7 @@ class Pool:
                 sound = answer.verb != "failed" or not worker.on_gpu
             except TimeoutError:
                 answer = Message("failed", text="the worker did not answer in time")
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 answer = Message("failed", text="the worker died")
             finally:
                 self._give_back(detector, worker, sound)

@@ -58,5 +58,5 @@ if __name__ == "__main__":
     connection, memory, slot = map(int, sys.argv[1:])
     try:
         serve(Link(socket.socket(fileno=connection), memory), slot)
-    except (EOFError, ConnectionError):
+    except EOFError, ConnectionError:
         os._exit(0)

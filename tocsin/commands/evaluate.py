@@ -61,7 +61,7 @@ def evaluate(
     print(msgspec.json.format(msgspec.json.encode(report)).decode() if as_json else _table(report))
 
 
-def _table(report: "Report") -> str:
+def _table(report: Report) -> str:
     columns = (report.detector, report.last_step, report.random)
     lines = [
         f"{report.rows:,} rows of {report.series:,} series, with {report.detector.incidents:,} incidents,"

@@ -117,7 +117,7 @@ def rollback(
     typer.echo(f"{store.rollback(group)} is live for the group {group}")
 
 
-def describe_verdict(verdict: "Verdict") -> str:
+def describe_verdict(verdict: Verdict) -> str:
     live, candidate = verdict.live, verdict.candidate
     return "\n".join(
         [
@@ -132,7 +132,7 @@ def describe_verdict(verdict: "Verdict") -> str:
     )
 
 
-def _open(config: Path | None, model_store: str | None) -> tuple["ModelStore", dict[str, str]]:
+def _open(config: Path | None, model_store: str | None) -> tuple[ModelStore, dict[str, str]]:
     from stream.settings import load_settings
     from stream.store import ModelStore
 
@@ -149,7 +149,7 @@ def chosen_group(group: str | None, groups: dict[str, str]) -> str:
     return group
 
 
-def _check(model: "Model", group: str, detector: str) -> None:
+def _check(model: Model, group: str, detector: str) -> None:
     """Refuse now what running instances would refuse later."""
     from detectors.runner import Runner
     from stream.store import check_detector
@@ -158,7 +158,7 @@ def _check(model: "Model", group: str, detector: str) -> None:
     Runner("cpu").load(model)
 
 
-def _outcome(verdict: "Verdict") -> str:
+def _outcome(verdict: Verdict) -> str:
     return f"{'beat' if verdict.won else 'turned down against'} {verdict.against}: {verdict.reason}"
 
 
@@ -166,5 +166,5 @@ def _moment(time_ms: int) -> str:
     return f"{datetime.fromtimestamp(time_ms / 1000, UTC):%Y-%m-%d %H:%M} UTC"
 
 
-def _span(span: "TrainingRange") -> str:
+def _span(span: TrainingRange) -> str:
     return f"{span.samples:,} samples of {span.series:,} series, {_moment(span.first_ms)} to {_moment(span.last_ms)}"

@@ -82,8 +82,8 @@ def replay(
 
 
 def choose_model(
-    settings: "Settings", folder: Path | None, detector: str | None, changes: dict[str, str]
-) -> "Model | None":
+    settings: Settings, folder: Path | None, detector: str | None, changes: dict[str, str]
+) -> Model | None:
     """The model for all series, or None to let the rules choose."""
     from detectors.model import Model
     from detectors.registry import shipped_model
@@ -100,13 +100,13 @@ def choose_model(
     return with_settings(model, changes)
 
 
-def _noting_keys(chunks: "Iterator[Samples]", keys: set[bytes]) -> "Iterator[Samples]":
+def _noting_keys(chunks: Iterator[Samples], keys: set[bytes]) -> Iterator[Samples]:
     for chunk in chunks:
         keys.update(chunk.keys)
         yield chunk
 
 
-def _note_idle_rules(settings: "Settings", keys: set[bytes]) -> None:
+def _note_idle_rules(settings: Settings, keys: set[bytes]) -> None:
     """A backtest of a rule that matches nothing looks like a rule that does not work."""
     from stream.samples import describe, parse_key
 
@@ -117,7 +117,7 @@ def _note_idle_rules(settings: "Settings", keys: set[bytes]) -> None:
             note(f"Rule #{number} matches no series here, such as {describe(*series[0])}. --name renames a table's.")
 
 
-def _note_counters(settings: "Settings", counters: Iterable[tuple[bytes, str]]) -> None:
+def _note_counters(settings: Settings, counters: Iterable[tuple[bytes, str]]) -> None:
     from stream.samples import describe, parse_key
 
     rules = settings.rules()
@@ -134,14 +134,14 @@ def _note_counters(settings: "Settings", counters: Iterable[tuple[bytes, str]]) 
         )
 
 
-def _report(path: Path, files: list[Path]) -> "Report":
+def _report(path: Path, files: list[Path]) -> Report:
     from tocsin.ui.report import Report
 
     more = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
     return Report(path, printable(files[0].name) + more)
 
 
-def _print_alerts(alerts: "list[Alert]") -> None:
+def _print_alerts(alerts: list[Alert]) -> None:
     import numpy as np
     from rich import box
     from rich.console import Console

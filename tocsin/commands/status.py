@@ -39,7 +39,7 @@ def status(bootstrap: Bootstrap = None, prefix: Prefix = None, topic: Topics = N
     raise typer.Exit(any(finding.is_fault for finding in findings))
 
 
-async def _read(settings: "Settings") -> "Watcher":
+async def _read(settings: Settings) -> Watcher:
     import asyncio
 
     from stream.kafka import clients
@@ -62,7 +62,7 @@ async def _read(settings: "Settings") -> "Watcher":
     return watcher
 
 
-def _rows(watcher: "Watcher") -> Iterator[tuple[str, str]]:
+def _rows(watcher: Watcher) -> Iterator[tuple[str, str]]:
     from stream.kafka.wire import now_ms
     from stream.samples import describe, parse_key
     from tocsin.ui.diagnosis import counted, in_words

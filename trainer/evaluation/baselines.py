@@ -33,5 +33,5 @@ def alerts_like(scores: Sequence[np.ndarray], count: int) -> list[np.ndarray]:
         lows.append(recent[rows[-1]])
     thresholds = np.sort(np.concatenate(highs))
     alerts = np.searchsorted(np.sort(np.concatenate(lows)), thresholds) - np.searchsorted(thresholds, thresholds)
-    threshold = thresholds[alerts >= min(count, alerts.max())][-1] if count and len(thresholds) else np.inf
+    threshold = thresholds[alerts >= min(count, int(alerts.max()))][-1] if count and len(thresholds) else np.inf
     return [row[(low < threshold) & (threshold <= high)] for row, low, high in zip(rows, lows, highs, strict=True)]

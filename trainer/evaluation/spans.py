@@ -14,11 +14,11 @@ class Spans(NamedTuple):
     stop: np.ndarray
 
     @classmethod
-    def where(cls, flags: np.ndarray) -> "Spans":
+    def where(cls, flags: np.ndarray) -> Spans:
         changes = np.flatnonzero(np.diff(flags.astype(bool), prepend=False, append=False))
         return cls(changes[0::2], changes[1::2])
 
-    def bridged(self, gap_rows: int) -> "Spans":
+    def bridged(self, gap_rows: int) -> Spans:
         """Neighbours with fewer than this many rows between them become one."""
         bridges = np.flatnonzero(self.start[1:] - self.stop[:-1] < gap_rows)
         return Spans(np.delete(self.start, bridges + 1), np.delete(self.stop, bridges))

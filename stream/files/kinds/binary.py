@@ -48,7 +48,7 @@ def read_npy(source: Source) -> Iterator[Samples]:
         read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
         try:
             shape, by_column, dtype = read_header(content)
-        except (TokenError, SyntaxError, TypeError):
+        except TokenError, SyntaxError, TypeError:
             raise source.error("the array's header is damaged") from None
         if dtype.hasobject or dtype.kind not in "biufV" or len(shape) not in ((1,) if dtype.names else (1, 2)):
             raise source.error(f"expected rows by channels of numbers, not {dtype} in the shape {shape}")

@@ -211,7 +211,7 @@ class _Objects:
             else:
                 try:
                     columns[prefix + key] = pa.array(values)
-                except (pa.ArrowException, OverflowError):
+                except pa.ArrowException, OverflowError:
                     columns[prefix + key] = pa.array(
                         [value if value is None else label_text(value) for value in values]
                     )

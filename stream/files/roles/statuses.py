@@ -26,7 +26,7 @@ def find_statuses(candidates: list[str], naming: list[str], columns: Columns, ti
 
     def likeliest_label_first(name: str) -> tuple[bool, int, int]:
         rows_told_apart = _paired(_paired(series, codes[name]), time_ms).max()
-        return name in stated, -rows_told_apart, np.bincount(codes[name]).max()
+        return name in stated, -rows_told_apart, int(np.bincount(codes[name]).max())
 
     statuses = []
     for name in sorted(doubted, key=likeliest_label_first) if len(doubted) > 1 else doubted:

@@ -60,7 +60,7 @@ def their_rows(batch):
     """None if kafka-python cannot read it."""
     try:
         return [(record.offset, record.timestamp, record.value) for record in MemoryRecords(batch).next_batch()]
-    except (KafkaError, ValueError, AssertionError):
+    except KafkaError, ValueError, AssertionError:
         return None
 
 
