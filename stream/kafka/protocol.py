@@ -22,7 +22,6 @@ from aiokafka.protocol.types import (
     Int32,
     Int64,
     Schema,
-    TaggedFields,
 )
 from aiokafka.structs import TopicPartition
 
@@ -63,7 +62,7 @@ _TEXT, _NODES = CompactString("utf-8"), CompactArray(Int32)
 
 
 def _fields(**fields: Any) -> Schema:
-    return Schema(*fields.items(), ("tags", TaggedFields))
+    return Schema(*fields.items(), tagged_fields=())
 
 
 def _rows(**fields: Any) -> CompactArray:
@@ -97,7 +96,7 @@ class _MetadataResponse10(Response):
 
 
 class _MetadataRequest10(RequestStruct):
-    API_KEY, API_VERSION, FLEXIBLE_VERSION, RESPONSE_TYPE = 3, 10, True, _MetadataResponse10
+    API_KEY, API_VERSION, RESPONSE_TYPE = 3, 10, _MetadataResponse10
     SCHEMA = _fields(
         topics=_rows(id=_Uuid, name=_TEXT), create=Boolean, cluster_operations=Boolean, topic_operations=Boolean
     )
@@ -117,8 +116,8 @@ class AskMetadata(NamedTuple):
     def prepare(self, versions: Versions) -> RequestStruct:
         if not _offers(versions, _MetadataRequest10):
             return MetadataRequest(None if self.topics is None else list(self.topics), False).prepare(versions)
-        topics: Any = None if self.topics is None else [(NO_ID, topic, {}) for topic in self.topics]
-        return _MetadataRequest10(topics, False, False, False, {})
+        topics: Any = None if self.topics is None else [(NO_ID, topic) for topic in self.topics]
+        return _MetadataRequest10(topics, False, False, False)
 
     def read(self, response: Any) -> Metadata:
         if response.API_VERSION < _MetadataRequest10.API_VERSION:
@@ -157,7 +156,7 @@ class _FetchResponse13(Response):
 
 
 class _FetchRequest13(RequestStruct):
-    API_KEY, API_VERSION, FLEXIBLE_VERSION, RESPONSE_TYPE = 1, 13, True, _FetchResponse13
+    API_KEY, API_VERSION, RESPONSE_TYPE = 1, 13, _FetchResponse13
     SCHEMA = _fields(
         replica=Int32,
         wait_ms=Int32,
@@ -203,10 +202,9 @@ class AskRecords(NamedTuple):
             topics = by_topic((place, (offset, size)) for place, offset in self.offsets.items())
             return FetchRequest(*limits, topics).prepare(versions)
         topics = by_topic(
-            (place, (epochs.get(place, NO_EPOCH), offset, NO_EPOCH, -1, size, {}))
-            for place, offset in self.offsets.items()
+            (place, (epochs.get(place, NO_EPOCH), offset, NO_EPOCH, -1, size)) for place, offset in self.offsets.items()
         )
-        return _FetchRequest13(-1, *limits, 0, -1, [(ids[topic], rows, {}) for topic, rows in topics], [], "", {})
+        return _FetchRequest13(-1, *limits, 0, -1, [(ids[topic], rows) for topic, rows in topics], [], "")
 
     def read(self, response: Any) -> list[FetchAnswer]:
         if code := getattr(response, "error_code", 0):
