@@ -46,6 +46,6 @@ $(BIN)/uv:
 # Numba's cache does not notice a change to a function or a constant that another file uses.
 .venv/fresh: .venv/installed $(shell find detectors stream trainer -name '*.py')
 	@find $(SOURCE) -name '*.nb[ic]' -delete
-	@echo "Compiling the inner loops, for about half a minute..."
+	@echo "Compiling the inner loops, for about a minute..."
 	@$(BIN)/python -m stream.rehearsal
 	@touch $@

@@ -14,14 +14,13 @@ import torch
 import typer
 
 from detectors.base import History
-from detectors.model import Calibration, Model
+from detectors.model import Model
 from detectors.network import load_network, to_tensors
-from detectors.registry import settings_of, shipped_model
+from detectors.registry import settings_of, shipped_model, with_settings
 from detectors.runner import Runner
 from stream.files.reader import read, read_labels
 from stream.replay import histories, replay, samples_of
 from stream.settings import Settings
-from trainer.calibrate import with_settings
 from trainer.evaluation.alerts import GRACE_ROWS
 from trainer.evaluation.vus import buffer_rows, vus_pr
 from trainer.fit import fit, starting_point
@@ -119,9 +118,9 @@ def cases_of(files: list[Path], test_rows: int | None) -> list[Case]:
 def held_out_error(model: Model, history: History) -> float:
     """The mean absolute error of imputing the latest part of a history, in squashed units."""
     network, rng = load_network(model), np.random.default_rng(0)
-    lessons = network.lessons([history], [history])
+    dataset = network.dataset([history], [history])
     with torch.no_grad():
-        batches = (to_tensors(lessons.draw(rng, True, 1), torch.device("cpu")) for _ in range(24))
+        batches = (to_tensors(dataset.draw(rng, True, 1), torch.device("cpu")) for _ in range(24))
         return float(np.mean([network.loss(batch, 1).item() for batch in batches]))
 
 
@@ -145,9 +144,7 @@ def speed(files: Annotated[list[Path] | None, typer.Argument()] = None, rows: in
     else:
         candidates = (generate_related(np.random.default_rng(seed), rows) for seed in range(100))
         scored = [next(history for history in candidates if len(history.channels) >= 32)]
-    # Speed does not depend on how long a network was trained.
-    tfcid = fit([rows_of(scored[0], 0, 400)], "tfcid", settings_of("tfcid", {}), start=None, steps=1, for_shipping=True)
-    models = {"curriculum": shipped_model("curriculum"), "tfcid": tfcid}
+    models = {name: shipped_model(name) for name in ("curriculum", "tfcid")}
     seconds = dict.fromkeys(["krcf", *models], 0.0)
     for model in models.values():
         run(rows_of(scored[0], 0, 2500), model)  # compiles, and captures graphs
@@ -167,13 +164,7 @@ def samplers(files: list[Path], models: Models, detector: str = "curriculum", te
     trained = [case.model(detector, models) for case in cases]
     print("| sampler | VUS-PR | samples/s |\n|---|---|---|")
     for name, changes in SAMPLERS[detector].items():
-        # Recalibrating a slow sampler takes as long as scoring with it, so one model's ratio serves all.
-        first = with_settings(trained[0], changes).manifest
-        ratio, results = first.calibration.level / trained[0].manifest.calibration.level, []
-        for case, model in zip(cases, trained, strict=True):
-            old = model.manifest.calibration
-            moved = Calibration(old.level * ratio, old.scale * ratio, first.calibration.settings)
-            results.append(case.measure(model.with_manifest(settings=first.settings, calibration=moved)))
+        results = [case.measure(with_settings(model, changes)) for case, model in zip(cases, trained, strict=True)]
         area, rate = np.mean(results, axis=0)
         print(f"| {name} | {area:.3f} | {rate:,.0f} |", flush=True)
 
@@ -190,15 +181,6 @@ def ablations(files: list[Path], detector: str = "curriculum", steps: int = 800,
             results.append((case.measure(model)[0], held_out_error(model, case.train)))
         area, error = np.mean(results, axis=0)
         print(f"| {name} | {area:.3f} | {error:.4f} |", flush=True)
-
-
-@app.command()
-def correction(files: list[Path], models: Models, detector: str = "curriculum", test_rows: TestRows = None) -> None:
-    """Trained models beside their first guesses alone, which is what a network imputes before it has learned."""
-    cases, untaught = cases_of(files, test_rows), settings_of(detector, ABLATIONS["curriculum"]["first guesses alone"])
-    trained = np.mean([case.measure(case.model(detector, models))[0] for case in cases])
-    alone = np.mean([case.measure(fit([case.train], detector, untaught, start=None))[0] for case in cases])
-    print(f"VUS-PR {trained:.3f} with the network's correction, {alone:.3f} without")
 
 
 @app.command()

@@ -13,9 +13,6 @@ import numpy as np
 from detectors.model import Model
 from detectors.table import Table
 
-# A change that has lasted this many samples is the series' new normal.
-NEW_NORMAL_SAMPLES = 120
-
 Arrays = dict[str, np.ndarray]
 Infer = Callable[[Model, Arrays], Arrays]
 
@@ -59,16 +56,14 @@ class Frame(NamedTuple):
         )
 
 
-class Verdicts(NamedTuple):
-    """What a detector makes of some samples, before any threshold."""
+class Forecasts(NamedTuple):
+    """What a detector expected of some samples."""
 
-    frame: Frame  # the samples judged now; a detector that looks ahead hands them back later than it got them
-    # float64 per sample, at least 0, NaN during warm-up. It grows like the logarithm of a deviation, so that its tail
-    # is about exponential, and stays below 200. The engine holds its peaks and divides it by the series' threshold.
-    evidence: np.ndarray
-    expected: np.ndarray  # float64 per cell; NaN where there is no forecast
-    spread: np.ndarray  # float64 per cell: about one standard deviation of the value around `expected`
-    blame: np.ndarray  # float64 per cell, at least 0: orders the channels of one sample by their part in the evidence
+    frame: Frame  # a detector that looks ahead hands samples back later than it got them
+    usual: np.ndarray  # per cell: what the baseline said of it
+    mean: np.ndarray  # float64 per cell; NaN where there is no forecast
+    spread: np.ndarray  # float64 per cell: about one standard deviation of the value around `mean`
+    oddness: np.ndarray  # float64 per cell: a measure of the detector's own, or 0. Only its ratio to its usual counts.
 
 
 class Names(NamedTuple):
@@ -85,11 +80,11 @@ class Scorer(ABC):
         self.names, self.infer = names, infer
 
     @abstractmethod
-    def score(self, frame: Frame, model: Model) -> Verdicts:
-        """Take in samples, and judge those whose look-ahead is now complete."""
+    def score(self, frame: Frame, usual: np.ndarray, model: Model) -> Forecasts:
+        """Take in samples with what the baseline said of each cell, and answer those whose look-ahead is complete."""
 
-    def flush(self, series: np.ndarray, model: Model) -> Verdicts | None:
-        """Judge the samples of these series that still wait for their look-ahead."""
+    def flush(self, series: np.ndarray, model: Model) -> Forecasts | None:
+        """Answer the samples of these series that still wait for their look-ahead."""
         return None
 
     def forget(self, series: np.ndarray, channels: np.ndarray) -> None:
@@ -104,11 +99,6 @@ class Scorer(ABC):
     def make_room(self, stored: Arrays) -> None:
         """Before these tables are restored: widen those of its own whose layout depends on the models it has met."""
         return
-
-    @staticmethod
-    def look_ahead(model: Model) -> int:
-        """The most later samples that a score may depend on."""
-        return 0
 
 
 class History(NamedTuple):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils, event
@@ -12,9 +13,37 @@ from numba.extending import intrinsic
 
 # For functions that make no arrays: without reference counting, whose atomic operations would cost more than a small
 # function's work.
-lean = njit(cache=True, nogil=True, _nrt=False, forceinline=True)  # type: ignore[call-overload]
+lean = njit(cache=True, nogil=True, _nrt=False, error_model="numpy", forceinline=True)  # type: ignore[call-overload]
+# The same for those that few samples reach, which would only make their callers long.
+seldom = njit(cache=True, nogil=True, _nrt=False, error_model="numpy")  # type: ignore[call-overload]
 
-COMPILING = "Compiling the inner loops. This happens once after an install, and takes up to half a minute."
+
+@lean
+def clip(value: float, limit: float) -> float:
+    return min(max(value, -limit), limit)
+
+
+@lean
+def argmax(values: np.ndarray) -> int:
+    """Numba's own needs reference counting."""
+    best = 0
+    for index in range(1, len(values)):
+        best = index if values[index] > values[best] else best
+    return best
+
+
+@lean
+def sort(values: np.ndarray, count: int) -> None:
+    """The first `count` of a few values, in place. It compiles in a fraction of the time that Numba's own takes."""
+    for end in range(1, count):
+        value, index = values[end], end
+        while index and values[index - 1] > value:
+            values[index] = values[index - 1]
+            index -= 1
+        values[index] = value
+
+
+COMPILING = "Compiling the inner loops. This happens once after an install, and takes about a minute."
 # A stray small function is not worth a word.
 NOTICEABLE_S = 2.0
 
@@ -33,6 +62,14 @@ def _prefetch(_: Any, address: Any) -> Any:
 
 
 prefetch: Any = intrinsic(_prefetch)
+LINE_BYTES = 64
+
+
+@lean
+def prefetch_rows(rows: np.ndarray, first: int, size_bytes: int) -> None:
+    start = np.int64(rows.ctypes.data) + first * rows.itemsize
+    for offset in range(0, size_bytes + LINE_BYTES - 1, LINE_BYTES):
+        prefetch(start + offset)
 
 
 class _Waiting(event.Listener):

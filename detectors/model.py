@@ -12,21 +12,13 @@ import safetensors.numpy
 
 from detectors.errors import TocsinError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
 WEIGHTS_FILE = "weights.safetensors"
 
 
 class ModelError(TocsinError):
     """A model that cannot be used."""
-
-
-class Calibration(msgspec.Struct, frozen=True):
-    """The tail of a model's evidence on normal data, from which each series' threshold starts."""
-
-    level: float  # one peak in ten is above this
-    scale: float  # by this much on average
-    settings: dict[str, Any] = {}  # the scoring settings under which it was measured
 
 
 class TrainingRange(msgspec.Struct, frozen=True):
@@ -41,7 +33,6 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     detector: str
     settings: dict[str, Any]
     channels: list[str] = []  # empty when the model fits any series
-    calibration: Calibration
     trained_on: TrainingRange | None = None  # none for generated series
     checksum: str  # SHA-256 of the weights file
 
@@ -72,9 +63,8 @@ class Model:
             raise ModelError(f"model {name} has a damaged {MANIFEST_FILE}: {error}") from None
         if hashlib.sha256(weights_file).hexdigest() != manifest.checksum:
             raise ModelError(f"model {name} is corrupt or truncated: {WEIGHTS_FILE} does not match its checksum")
-        if not (manifest.calibration.level >= 0 and manifest.calibration.scale > 0):
-            raise ModelError(f"model {name} has a damaged {MANIFEST_FILE}: its calibration is not positive")
-        return cls(name, manifest, weights_file)
+        model = cls(name, manifest, weights_file)
+        return _from_1(model) if version == 1 else model
 
     @classmethod
     def load(cls, folder: Path, name: str | None = None) -> Model:
@@ -97,6 +87,11 @@ class Model:
     def with_manifest(self, **changes: Any) -> Model:
         return Model(self.name, msgspec.structs.replace(self.manifest, **changes), self.weights_file)
 
+    def with_weights_of(self, other: Model) -> Model:
+        return Model(
+            self.name, msgspec.structs.replace(self.manifest, checksum=other.manifest.checksum), other.weights_file
+        )
+
     def weights(self) -> dict[str, np.ndarray]:
         try:
             weights = safetensors.numpy.load(self.weights_file)
@@ -112,3 +107,13 @@ class Model:
         manifest = self.manifest
         identity = msgspec.json.encode([manifest.checksum, manifest.detector, manifest.settings], order="sorted")
         return int.from_bytes(hashlib.sha256(identity).digest()[:7]) + 1
+
+
+def _from_1(model: Model) -> Model:
+    """Its network is kept. What it held for scoring, each series now learns for itself."""
+    manifest = msgspec.structs.asdict(model.manifest)
+    del manifest["format_version"], manifest["checksum"]
+    scoring = ("score", "persistence", "novelty", "disagreement_weight", "norms", "series_seed", "usual_disagreement")
+    manifest["settings"] = {name: value for name, value in model.manifest.settings.items() if name not in scoring}
+    weights = {name: array for name, array in model.weights().items() if name not in scoring}
+    return Model.build(model.name, weights, **manifest)

@@ -14,7 +14,7 @@ from detectors.registry import built, network_class
 Tensors = dict[str, torch.Tensor]
 
 
-class Lessons(Protocol):
+class Dataset(Protocol):
     """Training examples. The latest part of each history is held out, for early stopping."""
 
     def draw(self, rng: np.random.Generator, held_out: bool, progress: float) -> Arrays:
@@ -32,7 +32,7 @@ class Network(torch.nn.Module, ABC):
     def __init__(self, settings: Any) -> None:
         super().__init__()
         self.settings = settings
-        # `lessons` fills this in when the trained weights will suit only series with these channels.
+        # `dataset` fills this in when the trained weights will suit only series with these channels.
         self.channels: list[str] = []
 
     @abstractmethod
@@ -40,7 +40,7 @@ class Network(torch.nn.Module, ABC):
         """Answer one batch from the detector's scorer."""
 
     @abstractmethod
-    def lessons(self, histories: Sequence[History], disturbed: Sequence[History]) -> Lessons:
+    def dataset(self, histories: Sequence[History], disturbed: Sequence[History]) -> Dataset:
         """`disturbed` is `histories` with incidents planted in it: what a network may be shown, but never taught."""
 
     @abstractmethod

@@ -22,7 +22,6 @@ class Entry(NamedTuple):
     scorer: str
     state: str  # what checkpoints call the scorer's tables
     network: str
-    shipped: str  # the folder of the weights that score a series with no model of its own
     slow: bool = False  # its series get a queue of their own
     on_cpu: str | None = None  # the same network without torch, made from its settings and weights
 
@@ -33,7 +32,6 @@ DETECTORS = {
         "detectors.cs_lstm.scorer:CsLstmScorer",
         "cs-lstm",
         "detectors.cs_lstm.network:CsLstm",
-        shipped="cs-lstm",
         on_cpu="detectors.cs_lstm.on_cpu:OnCpu",
     ),
     "curriculum": Entry(
@@ -41,7 +39,6 @@ DETECTORS = {
         "detectors.diffusion.scorer:DiffusionScorer",
         "diffusion",
         "detectors.diffusion.curriculum:Curriculum",
-        shipped="curriculum",
         slow=True,
     ),
     "tfcid": Entry(
@@ -49,7 +46,6 @@ DETECTORS = {
         "detectors.diffusion.scorer:DiffusionScorer",
         "diffusion",
         "detectors.diffusion.tfcid:Tfcid",
-        shipped="curriculum",
         slow=True,
     ),
 }
@@ -99,5 +95,19 @@ def built[Built](model: Model, build: Callable[[Any, Arrays], Built]) -> Built:
 def shipped_model(detector: str) -> Model:
     from detectors.model import Model
 
-    folder = entry(detector).shipped
-    return Model.load(SHIPPED_FOLDER / folder, f"{folder}@shipped")
+    entry(detector)
+    return Model.load(SHIPPED_FOLDER / detector, f"{detector}@shipped")
+
+
+def with_settings(model: Model, changes: dict[str, Any]) -> Model:
+    """The model with other scoring settings, such as solver steps."""
+    import msgspec
+
+    detector = model.manifest.detector
+    settings = settings_of(detector, {**model.manifest.settings, **changes})
+    if fixed := sorted(set(changes) - set(settings.SCORING)):
+        allowed = ", ".join(settings.SCORING) or "none"
+        raise TocsinError(
+            f"changing {', '.join(fixed)} needs `tocsin train`; {detector}'s scoring settings are: {allowed}"
+        )
+    return model.with_manifest(settings=msgspec.to_builtins(settings))

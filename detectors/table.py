@@ -11,7 +11,7 @@ class Table:
 
     def __init__(self, dtype: DTypeLike, per: Literal["series", "channel"] | None = None, rows_each: int = 1) -> None:
         """The engine clears and moves the rows of a table that has `rows_each` of them `per` series or channel."""
-        self.rows, self.per, self._rows_each = np.zeros(0, dtype), per, rows_each
+        self.rows, self.per, self.rows_each = np.zeros(0, dtype), per, rows_each
 
     @property
     def rows(self) -> np.ndarray:
@@ -32,7 +32,7 @@ class Table:
         return self._rows
 
     def _rows_of(self, owners: np.ndarray) -> np.ndarray:
-        rows = (owners.astype(np.int64)[:, None] * self._rows_each + np.arange(self._rows_each)).ravel()
+        rows = (owners.astype(np.int64)[:, None] * self.rows_each + np.arange(self.rows_each)).ravel()
         return rows[rows < len(self.rows)]
 
     def clear(self, owners: np.ndarray) -> None:

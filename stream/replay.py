@@ -1,4 +1,4 @@
-"""The engine without Kafka: for files, calibration and evaluation."""
+"""The engine without Kafka: for files, training and evaluation."""
 
 from collections.abc import Iterable, Iterator, Sequence
 

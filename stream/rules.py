@@ -111,6 +111,7 @@ class Policy(_Section):
     min_relative_deviation: float = Field(default=0, ge=0)
     fire_after: Duration = timedelta(0)
     resolve_after: Duration | None = None
+    accept_after: Literal["never"] | Duration | None = None
     ignore: bool = False
     no_data: bool = True
     no_data_after: Duration | None = None

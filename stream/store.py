@@ -58,12 +58,13 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def shipped_name(detector: str) -> str:
-    return f"{entry(detector).shipped}@shipped"
+    return f"{detector}@shipped"
 
 
 def check_detector(model: Model, group: str, detector: str) -> None:
-    """A group takes models of its own detector, and the shipped one that stands in until it has one."""
-    if model.manifest.detector != detector and model.name != shipped_name(detector):
+    """A group takes models of its own detector. Stores of 0.1.0 have `curriculum@shipped` under `tfcid` groups."""
+    stands_in = model.name.endswith("@shipped") and entry(model.manifest.detector).state == entry(detector).state
+    if model.manifest.detector != detector and not stands_in:
         raise ModelError(f"model {model.name} is for {model.manifest.detector}, but the group {group} uses {detector}")
 
 

@@ -1,1 +1,1 @@
-"""Fitting, calibrating, judging and promoting models."""
+"""Fitting, judging and promoting models."""

@@ -12,11 +12,10 @@ import torch
 
 from detectors.base import History
 from detectors.errors import TocsinError
-from detectors.model import Calibration, Model, TrainingRange
+from detectors.model import Model, TrainingRange
 from detectors.network import Network, Tensors, best_device, load_network, to_tensors
 from detectors.registry import network_class, shipped_model
 from stream.samples import describe, parse_key
-from trainer.calibrate import calibrate
 from trainer.incidents import plant
 
 MIN_ROWS = 150
@@ -46,8 +45,7 @@ def starting_point(detector: str, settings: Any) -> Model | None:
     """The shipped model, if its weights fit these settings."""
     shipped = shipped_model(detector)
     shapes = {name: tuple(tensor.shape) for name, tensor in network_class(detector)(settings).state_dict().items()}
-    fits = shipped.manifest.detector == detector and shapes == {n: a.shape for n, a in shipped.weights().items()}
-    return shipped if fits else None
+    return shipped if shapes == {name: array.shape for name, array in shipped.weights().items()} else None
 
 
 def _held_out_loss(network: Network, batches: list[Tensors]) -> float:
@@ -85,9 +83,9 @@ def fit(
     network: Network = network_class(detector)(settings)
     if start is not None:
         network.load_state_dict(load_network(start).state_dict())
-    lessons = network.lessons(histories, [plant(history, rng)[0] for history in histories])
+    dataset = network.dataset(histories, [plant(history, rng)[0] for history in histories])
     network.to(device)
-    held_out = [to_tensors(lessons.draw(rng, True, 1.0), device) for _ in range(HELD_OUT_BATCHES)]
+    held_out = [to_tensors(dataset.draw(rng, True, 1.0), device) for _ in range(HELD_OUT_BATCHES)]
     recipe = network.recipe(sum(history.values.size for history in histories), start is not None)
     steps = steps or recipe.steps
     optimiser = torch.optim.AdamW(network.parameters(), recipe.learning_rate, fused=True)
@@ -100,7 +98,7 @@ def fit(
         schedule = min(progress / WARM_UP_SHARE, 1) * (0.51 + 0.49 * math.cos(math.pi * progress))
         optimiser.param_groups[0]["lr"] = recipe.learning_rate * schedule
         optimiser.zero_grad()
-        network.train().loss(to_tensors(lessons.draw(rng, False, progress), device), progress).backward()
+        network.train().loss(to_tensors(dataset.draw(rng, False, progress), device), progress).backward()
         if torch.isfinite(torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)):
             optimiser.step()
         if on_progress:
@@ -111,22 +109,16 @@ def fit(
                 best_loss, best_weights, checks_since_best = loss, copy.deepcopy(network.state_dict()), 0
             elif checks_since_best >= PATIENCE:
                 break
-    unchanged = recipe.least_gain > 0 and best_loss > start_loss - recipe.least_gain
-    if unchanged:
+    if recipe.least_gain > 0 and best_loss > start_loss - recipe.least_gain:
         best_weights = start_weights
 
     first_ms, last_ms = min(int(h.time_ms[0]) for h in histories), max(int(h.time_ms[-1]) for h in histories)
     samples = sum(len(history.time_ms) for history in histories)
-    model = Model.build(
+    return Model.build(
         detector,
         {name: tensor.cpu().contiguous().numpy() for name, tensor in best_weights.items()},
         detector=detector,
         settings=msgspec.to_builtins(settings),
         channels=[] if for_shipping else network.channels,
-        calibration=Calibration(0, 1),
         trained_on=None if for_shipping else TrainingRange(first_ms, last_ms, len(histories), samples),
     )
-    if unchanged and start is not None and start.fingerprint == model.fingerprint:
-        # The same weights and settings give the same evidence, and a short history would only spoil their calibration.
-        return model.with_manifest(calibration=start.manifest.calibration)
-    return calibrate(model, histories, lean_on_shipped=not for_shipping)

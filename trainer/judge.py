@@ -1,4 +1,4 @@
-"""Whether a candidate beats the live model, without labels.
+"""Whether a candidate alerts better than the live model, without labels.
 
 The live model scores the earlier part of each history, from which the candidate may then learn. From that state each of
 the two scores the later part, just as if the candidate had been promoted at the cut.
@@ -14,11 +14,12 @@ import numpy as np
 from detectors.base import History, Infer
 from detectors.errors import TocsinError
 from detectors.model import Model, TrainingRange
+from detectors.runner import Runner
 from stream.engine.engine import Engine
 from stream.engine.thresholds import WEEK_MS
 from stream.events import Output
 from stream.replay import samples_of
-from stream.samples import parse_key
+from stream.samples import parse_key, series_key
 from stream.settings import Settings
 from stream.store import Marks, Verdict
 from trainer.evaluation.spans import Spans, series_spans
@@ -32,6 +33,8 @@ BLOCK_ROWS = 20
 # A clear gain in fit is this many standard errors, and this share of the live model's misfit.
 CLEAR_ERRORS, CLEAR_SHARE = 3, 0.02
 WANTED_INCIDENTS, MAX_PLANTINGS = 100, 25
+# Of the files that a model was trained on, this much is enough to judge it by.
+MOST_CELLS, MOST_ROWS = 2_000_000, 50_000
 
 
 class TooLittleHistory(TocsinError):
@@ -41,7 +44,7 @@ class TooLittleHistory(TocsinError):
 class _Scored(NamedTuple):
     """What a model made of one history."""
 
-    score: np.ndarray  # per sample, like the next
+    fired: np.ndarray  # per sample, like the next
     alerting: np.ndarray
     expected: np.ndarray  # samples by channels
 
@@ -74,7 +77,7 @@ class Trial:
         self._state_at_cut = engine.snapshot()
         try:
             # All that a candidate may see.
-            self.lessons = usable(_without_alerts(earlier, _scored(earlier, [*outputs, engine.finish()])[0]))
+            self.training = usable(_without_alerts(earlier, _scored(earlier, [*outputs, engine.finish()])[0]))
         except TocsinError as error:
             raise TooLittleHistory(f"leaving out what was under an alert, {error}") from None
 
@@ -93,16 +96,21 @@ class Trial:
                 f" vary; there are {judged_rows}"
             )
 
-    def judge(self, candidate: Model) -> Verdict:
+    def judge(self, candidate: Model, *, may_tie: bool = False) -> Verdict:
         old = self._showing(self._live, *self._live_run)
         new = self._showing(candidate, *self._run(candidate, self._later))
         budget = sum(map(self._alert_budget, self._later))
-        faults = _faults(old, new, budget)
+        faults, merits = _faults(old, new, budget), _merits(old, new)
+        if not (faults or merits or may_tie):
+            faults = [
+                "it alerts no better, and "
+                + ("fits worse" if new.misfits.mean() > old.misfits.mean() else "does not fit clearly better")
+            ]
         return Verdict(
             judged_at_ms=int(time.time() * 1000),
             against=self._live.name,
             won=not faults,
-            reason="; ".join(faults) or "it fits clearly better, and is no worse in recall or alerts",
+            reason="; ".join(faults or merits) or "it alerts no worse",
             live=old.marks(),
             candidate=new.marks(),
             planted=len(old.caught),
@@ -136,9 +144,9 @@ class Trial:
         for planting in self._plantings:
             disturbed, _ = self._run(model, [history for history, _ in planting])
             for (_, incidents), after, before in zip(planting, disturbed, clean, strict=True):
-                # A score that is high anyway has caught nothing.
-                caught.append(incidents.peaks((after.score >= 1) & (before.score < 1)) > 0)
-        # Known series have thresholds of their own, so only new ones show a wrong calibration.
+                # An alert that fires anyway has caught nothing.
+                caught.append(incidents.peaks(after.fired & ~before.fired) > 0)
+        # Known series have thresholds that have adapted to the live model; new ones show a model bare.
         _, alerts_when_new = self._run(model, self._later, as_new=True)
         return _Showing(np.array(misfits), np.concatenate(caught), alerts, alerts_when_new)
 
@@ -148,21 +156,46 @@ class Trial:
         return weeks * self._settings.rules().policy(series.name, series.labels).false_alerts_per_week
 
 
+def alerts_worse(settings: Settings, histories: Sequence[History], trained: Model, start: Model, seed: int) -> str:
+    """How training has made a model alert worse; nothing if it has not, or if the history is too short to tell."""
+    rng = np.random.default_rng(seed)
+    chosen = [histories[index] for index in rng.permutation(len(histories))]
+    cells = np.cumsum([history.values.size for history in chosen])
+    chosen = [_rows(history, slice(-MOST_ROWS, None)) for history in chosen[: np.searchsorted(cells, MOST_CELLS) + 1]]
+    try:
+        verdict = Trial(settings, chosen, trained.with_weights_of(start), Runner(), rng).judge(trained, may_tie=True)
+    except TooLittleHistory:
+        return ""
+    return "" if verdict.won else verdict.reason
+
+
+def _by_chance(old: _Showing, new: _Showing) -> float:
+    """Only incidents that one model alone caught tell them apart."""
+    return math.sqrt((new.caught != old.caught).sum())
+
+
 def _faults(old: _Showing, new: _Showing, budget: float) -> list[str]:
-    """Why the new is no clear winner. Recall alone never makes one, since any lower threshold would have more of it."""
-    gains = old.misfits - new.misfits
-    clear_gain = max(CLEAR_ERRORS * gains.std() / math.sqrt(len(gains)), CLEAR_SHARE * old.misfits.mean())
-    # Only incidents that one model alone caught tell them apart.
-    by_chance = math.sqrt((new.caught != old.caught).sum())
+    """How the new model alerts worse."""
     within_budget = budget + 2 * math.sqrt(budget)
     faults = {
-        "it fits worse" if gains.mean() < 0 else "it does not fit clearly better": not gains.mean() > clear_gain,
-        "it catches fewer planted incidents": new.caught.sum() < old.caught.sum() - by_chance,
+        "it catches fewer planted incidents": new.caught.sum() < old.caught.sum() - _by_chance(old, new),
         "it raises more alerts": new.alerts > max(old.alerts, within_budget),
         # A new series' threshold is rough under any model, so one stray alert shows nothing.
         "it raises more alerts on new series": new.alerts_when_new > max(old.alerts_when_new, within_budget) + 1,
     }
     return [text for text, holds in faults.items() if holds]
+
+
+def _merits(old: _Showing, new: _Showing) -> list[str]:
+    """How it is clearly better. A closer fit, and so a narrower band, counts only if it loses no incident."""
+    gains, extra = old.misfits - new.misfits, new.caught.sum() - old.caught.sum()
+    clear_gain = max(CLEAR_ERRORS * gains.std() / math.sqrt(len(gains)), CLEAR_SHARE * old.misfits.mean())
+    merits = {
+        "it catches clearly more planted incidents": extra > 2 * _by_chance(old, new) and new.alerts <= old.alerts,
+        "it raises clearly fewer alerts": old.alerts - new.alerts > 2 * math.sqrt(old.alerts + new.alerts),
+        "it fits clearly better, and alerts no worse": gains.mean() > clear_gain and extra >= 0,
+    }
+    return [text for text, holds in merits.items() if holds]
 
 
 def _cut(history: History) -> int:
@@ -208,19 +241,25 @@ def _plantings(histories: Sequence[History], rng: np.random.Generator) -> list[l
 def _scored(histories: Sequence[History], outputs: Iterable[Output]) -> tuple[list[_Scored], int]:
     """The engine's output laid out like the histories, and the number of alerts that fired."""
     found = {
-        h.key: (h, _Scored(np.zeros(len(h.values)), np.zeros(len(h.values), bool), np.full(h.values.shape, np.nan)))
+        h.key: (
+            h,
+            _Scored(np.zeros(len(h.values), bool), np.zeros(len(h.values), bool), np.full(h.values.shape, np.nan)),
+        )
         for h in histories
     }
     alerts = 0
     for output in outputs:
-        alerts += sum(alert.state == "firing" for alert in output.alerts)
+        for alert in output.alerts:
+            history, scored = found[series_key(alert.name, alert.labels)]
+            if alert.state == "firing" and alert.fired_at >= history.time_ms[0]:
+                scored.fired[np.searchsorted(history.time_ms, alert.fired_at)], alerts = True, alerts + 1
         for scores in output.scores:
             for key, start, stop in series_spans(scores.key):
                 history, scored = found[key]
                 # A detector that looks ahead still owes the last samples from before the cut.
                 start += int(np.searchsorted(scores.time_ms[start:stop], history.time_ms[0]))
                 rows = np.searchsorted(history.time_ms, scores.time_ms[start:stop])
-                scored.score[rows], scored.alerting[rows] = scores.score[start:stop], scores.alerting[start:stop]
+                scored.alerting[rows] = scores.alerting[start:stop]
                 first_cell = scores.first_cell[start : stop + 1]
                 cells = slice(first_cell[0], first_cell[-1])
                 column_of = {name: column for column, name in enumerate(history.channels)}

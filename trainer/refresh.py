@@ -13,7 +13,7 @@ from detectors.model import Model, ModelError
 from detectors.registry import settings_of, shipped_model
 from detectors.runner import Runner
 from stream.settings import Settings
-from stream.store import ModelStore, Verdict, check_detector, shipped_name
+from stream.store import ModelStore, Verdict, check_detector
 from trainer.fit import fit, starting_point
 from trainer.history import recent_history
 from trainer.judge import Trial
@@ -32,8 +32,8 @@ def refresh(
     rng = np.random.default_rng(seed)
     live = _serving(store, group, detector)
     trial = Trial(settings, recent_history(settings, group, rng), live, Runner(), rng)
-    log.info("training", group=group, live=live.name, series=len(trial.lessons))
-    candidate = _fine_tune(live, detector, trial.lessons, int(rng.integers(2**31)), steps)
+    log.info("training", group=group, live=live.name, series=len(trial.training))
+    candidate = _fine_tune(live, detector, trial.training, int(rng.integers(2**31)), steps)
     log.info("judging", group=group)
     verdict = trial.judge(candidate)
     if verdict.won and _serving(store, group, detector).name != live.name:
@@ -58,8 +58,8 @@ def _serving(store: ModelStore, group: str, detector: str) -> Model:
     return shipped_model(detector)
 
 
-def _fine_tune(live: Model, detector: str, lessons: list[History], seed: int, steps: int | None) -> Model:
-    is_shipped = live.name == shipped_name(detector)
+def _fine_tune(live: Model, detector: str, histories: list[History], seed: int, steps: int | None) -> Model:
+    is_shipped = live.name.endswith("@shipped")
     settings = settings_of(detector, {} if is_shipped else live.manifest.settings)
     start = starting_point(detector, settings) if is_shipped else live
     logged_at = time.monotonic()
@@ -70,7 +70,7 @@ def _fine_tune(live: Model, detector: str, lessons: list[History], seed: int, st
             logged_at = time.monotonic()
             log.info("training", done=f"{done:.0%}")
 
-    return fit(lessons, detector, settings, start=start, seed=seed, steps=steps, on_progress=log_progress)
+    return fit(histories, detector, settings, start=start, seed=seed, steps=steps, on_progress=log_progress)
 
 
 def attempt(round_of: Callable[[str], None], group: str) -> bool:

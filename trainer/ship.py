@@ -7,12 +7,12 @@ import numpy as np
 import typer
 from rich.progress import Progress
 
-from detectors.registry import SHIPPED_FOLDER, entry, settings_of
+from detectors.registry import SHIPPED_FOLDER, settings_of
 from trainer.fit import fit
 from trainer.sources import generated
 
 # Series, their mean length, and training steps.
-PLANS = {"cs-lstm": (1200, 5000, 8000), "curriculum": (600, 2000, 12_000)}
+PLANS = {"cs-lstm": (1200, 5000, 8000), "curriculum": (600, 2000, 12_000), "tfcid": (600, 2000, 6000)}
 
 
 def ship(
@@ -34,7 +34,7 @@ def ship(
             on_progress=lambda progress: bar.update(task, completed=progress),
             for_shipping=True,
         )
-    model.save(out or SHIPPED_FOLDER / entry(detector).shipped)
+    model.save(out or SHIPPED_FOLDER / detector)
 
 
 if __name__ == "__main__":

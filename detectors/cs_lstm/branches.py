@@ -1,4 +1,4 @@
-"""The two branches. Each weighs the plain forecasts, corrects the result, and says how sure it is.
+"""The two branches. Each weighs the guesses, corrects the result, and says how sure it is.
 
 `xp` is NumPy, to score on a CPU, or torch, to train and to score on a GPU. Only the LSTM's recurrence differs.
 """
@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detectors.cs_lstm import trackers as t
-from detectors.cs_lstm.plain import FORECASTS, SLOW_FORECASTS
+from detectors.cs_lstm import features as t
+from detectors.cs_lstm.guesses import GUESSES, SLOW_GUESSES
 from detectors.cs_lstm.settings import Settings
 
 Array = Any
@@ -43,14 +43,14 @@ class Branch(NamedTuple):
 
 def sizes(settings: Settings) -> tuple[Branch, Branch]:
     """Of the contextual and the seasonal branch."""
-    others, fft = t.WINDOW - t.WOBBLE, settings.fft
+    others, fft = t.WINDOW - t.TODAY_ERROR, settings.fft
     return (
-        Branch(others, 1, settings.context, fft, settings.context_width, others + settings.context, FORECASTS),
-        Branch(0, t.SEASONAL_VIEWS, settings.block, fft, settings.seasonal_width, t.LATEST_OFFSETS, SLOW_FORECASTS),
+        Branch(others, 1, settings.context, fft, settings.context_width, others + settings.context, GUESSES),
+        Branch(0, t.SEASONAL_VIEWS, settings.block, fft, settings.seasonal_width, t.LATEST_OFFSETS, SLOW_GUESSES),
     )
 
 
-def _head(xp: Any, weights: Named, name: str, state: Array, features: Array, plain: Array) -> Array:
+def _head(xp: Any, weights: Named, name: str, state: Array, features: Array, guesses: Array) -> Array:
     """Mean and spread by step, in units of the step's scale.
 
     Steps run along the last axis from here on, since reductions over a short last axis are slow.
@@ -61,23 +61,23 @@ def _head(xp: Any, weights: Named, name: str, state: Array, features: Array, pla
     out = weights[f"{name}.out.weight"] @ hidden.clip(0)
     out += weights[f"{name}.out.bias"][:, None]
     leanings = out[2:]
-    offsets, errors = (plain[first : first + len(leanings)] for first in (t.OFFSETS, t.USUAL_ERRORS))
+    offsets, errors = (guesses[first : first + len(leanings)] for first in (t.OFFSETS, t.USUAL_ERRORS))
     # Untrained, this trusts each forecast by its record.
     trust = 2 * leanings - 4 * xp.log(errors)
     trust = xp.exp(trust - xp.amax(trust, 0))
     total = trust.sum(0)
     usual_error = (trust * errors).sum(0) / total
     mean = (trust * offsets).sum(0) / total + out[0] * usual_error
-    spread = usual_error * xp.exp(out[1].clip(-4, 6)) + plain[t.FLOOR]
+    spread = usual_error * xp.exp(out[1].clip(-4, 6)) + guesses[t.FLOOR]
     return mean, spread
 
 
-def forecast(xp: Any, weights: Named, plain: Array, features: Array, context: Array, season: Array) -> Array:
+def forecast(xp: Any, weights: Named, guesses: Array, features: Array, context: Array, season: Array) -> Array:
     """Steps by branch (contextual, seasonal) by mean and spread, given the outputs of the two LSTMs."""
-    plain = plain.T.flatten().reshape(plain.T.shape)
+    guesses = guesses.T.flatten().reshape(guesses.T.shape)
     columns = [
-        *_head(xp, weights, "context_head", context, features[:, t.WOBBLE :], plain),
-        *_head(xp, weights, "seasonal_head", season, features[:, : t.LATEST_OFFSETS], plain),
+        *_head(xp, weights, "context_head", context, features[:, t.TODAY_ERROR :], guesses),
+        *_head(xp, weights, "seasonal_head", season, features[:, : t.LATEST_OFFSETS], guesses),
     ]
     return xp.stack(columns, 1).reshape(-1, 2, 2)
 
@@ -92,6 +92,6 @@ def answer(xp: Any, weights: Named, contextual: Resume, seasonal: Resume, inputs
         # `season_of_step` counts the runs' earlier readings first, then those of this batch.
         seasons = xp.concat([seasons, read])
     h, c = (xp.asarray(inputs[name], copy=True) for name in "hc")
-    context, season = contextual(features[:, t.WOBBLE :], first, h, c), seasons[inputs["season_of_step"]]
-    both = forecast(xp, weights, inputs["plain"], features, context, season)
+    context, season = contextual(features[:, t.TODAY_ERROR :], first, h, c), seasons[inputs["season_of_step"]]
+    both = forecast(xp, weights, inputs["guesses"], features, context, season)
     return {"forecast": both, "h": h, "c": c, "season": season[first[1:] - 1]}

@@ -15,14 +15,22 @@ MATCHES = 5
 LAGS = RETAINED - QUERY - STRIDE
 LAG_BITS, TAKEN = 2 ** LAGS.bit_length() - 1, 2**31 - 1
 
+# With fewer samples than this, the matches are hardly earlier than what they match.
+FIRST_MATCH = 128
+
 FIELDS = [
-    ("recent", "f4", RETAINED + STRIDE),  # oldest first; the stride being filled starts at RETAINED
-    ("filled", "i8"),  # of that stride
+    ("filled", "i8"),  # of the latest stride
     ("steps", "i8"),
-    ("lag", "i8", MATCHES),  # best first
-    ("lift", "f8", MATCHES),  # how much higher the latest stretch lies than its match
+    ("lag", "i4", MATCHES),  # best first
+    ("lift", "f4", MATCHES),  # how much higher the latest stretch lies than its match
     ("mismatch", "f8"),  # the best match's typical error
+    ("recent", "f4", RETAINED + STRIDE),  # oldest first; the stride being filled starts at RETAINED
 ]
+
+
+@lean
+def start(state: Any) -> None:
+    state.steps, state.filled, state.recent[:], state.lag[:], state.lift[:] = STRIDE, 0, 0.0, STRIDE, 0.0
 
 
 @njit(cache=True, fastmath=True)

@@ -7,10 +7,10 @@ from torch.nn.utils.rnn import PackedSequence
 
 from detectors.base import History
 from detectors.cs_lstm import branches
-from detectors.cs_lstm import trackers as t
-from detectors.cs_lstm.lessons import Runs
+from detectors.cs_lstm import features as t
+from detectors.cs_lstm.dataset import Runs
 from detectors.cs_lstm.settings import Settings
-from detectors.network import Lessons, Network, Recipe, Tensors
+from detectors.network import Dataset, Network, Recipe, Tensors
 
 DEGREES_OF_FREEDOM = 5
 # Of the training runs, the share that start where one of the last batch ended. The rest start from zero.
@@ -63,19 +63,19 @@ class CsLstm(Network):
     def infer(self, inputs: Tensors) -> Tensors:
         return branches.answer(torch, dict(self.named_parameters()), self.context.resume, self.seasonal.resume, inputs)
 
-    def lessons(self, histories: Sequence[History], disturbed: Sequence[History]) -> Lessons:
+    def dataset(self, histories: Sequence[History], disturbed: Sequence[History]) -> Dataset:
         return Runs(histories, disturbed, self.settings)
 
     def loss(self, batch: Tensors, progress: float) -> torch.Tensor:
         features = batch["features"]
-        context, state = self.context(features[..., t.WOBBLE :], self._carried if self.training else None)
+        context, state = self.context(features[..., t.TODAY_ERROR :], self._carried if self.training else None)
         context = context.flatten(0, 1)
         if self.training:
             # A channel's state is carried for ever, so the network must learn to come back from any that it can reach.
             kept = (torch.rand(len(features), 1, device=features.device) < CARRIED_SHARE).float()
             self._carried = state[0].detach() * kept, state[1].detach() * kept
         season = self.seasonal(batch["windows"].flatten(2))[0][:, -1][batch["season_of_step"].flatten()]
-        steps = batch["plain"].flatten(0, 1), features.flatten(0, 1), context, season
+        steps = batch["guesses"].flatten(0, 1), features.flatten(0, 1), context, season
         mean, spread = branches.forecast(torch, dict(self.named_parameters()), *steps).unbind(2)
         z = (batch["target"].reshape(-1, 1) - mean) / spread
         # Student's t: an incident left in the history pulls little.

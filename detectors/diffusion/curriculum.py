@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from detectors.baseline.slots import BANK
 from detectors.diffusion.imputer import Imputer, Prediction, masked_mean
 from detectors.diffusion.layers import EncoderLayer, LevelEmbedding, silent, sinusoids
 from detectors.diffusion.masks import Task, mask_count, pose, scoring_mask
-from detectors.diffusion.norms import BANK
 from detectors.diffusion.settings import CurriculumSettings
 from detectors.network import Tensors
 

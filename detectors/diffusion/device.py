@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch.nn import functional
 
-from detectors.diffusion.norms import BANK
+from detectors.baseline.slots import BANK
 from detectors.errors import TocsinError
 from detectors.network import Tensors
 

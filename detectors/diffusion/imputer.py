@@ -3,22 +3,20 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from detectors.base import History
+from detectors.diffusion.dataset import Windows
 from detectors.diffusion.device import Batcher
-from detectors.diffusion.lessons import WindowLessons, banks
 from detectors.diffusion.masks import Task, mask_count, pose, scoring_mask
-from detectors.diffusion.norms import LARGEST_SQUASHED, NORM, fit_norms
 from detectors.diffusion.samplers import keyed_noise, median, schedule_named, solve
-from detectors.diffusion.scorer import seed_of
 from detectors.diffusion.settings import Settings
-from detectors.network import Lessons, Network, Recipe, Tensors
+from detectors.diffusion.views import LARGEST_SQUASHED
+from detectors.network import Dataset, Network, Recipe, Tensors
 
 # Fine-tuning on a short history stops after seeing each sample about this often.
 PASSES = 200
@@ -51,18 +49,12 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
 
 class Imputer(Network):
     settings: Settings
-    norms: Tensor
-    series_seed: Tensor
     signal: Tensor
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.schedule = schedule_named(settings.schedule)
         self.register_buffer("signal", torch.tensor(self.schedule), persistent=False)
-        # For the scorer: the norms of the series that the model was trained on, if it was just one.
-        self.register_buffer("norms", torch.zeros(0, NORM.itemsize // 8, dtype=torch.float64))
-        self.register_buffer("series_seed", torch.zeros(1, dtype=torch.int64))
-        self.register_load_state_dict_pre_hook(_make_room_for_norms)
         self.batcher = Batcher(self.impute)
         self._samples = 0
 
@@ -169,22 +161,13 @@ class Imputer(Network):
     @abstractmethod
     def training_loss(self, batch: Tensors, progress: float) -> Tensor: ...
 
-    def lessons(self, histories: Sequence[History], disturbed: Sequence[History]) -> Lessons:
-        norms, self._samples = np.zeros(0, NORM), sum(len(history.time_ms) for history in histories)
-        if len(histories) == 1:
-            (only,) = histories
-            norms = np.concatenate([fit_norms(values, only.time_ms) for values in banks(only)])
-            self.channels, self.series_seed[0] = sorted(only.channels), seed_of(only.key)
-        self.norms = self.norms.new_tensor(norms.view(np.float64).reshape(-1, self.norms.shape[1]))
-        return WindowLessons(histories, disturbed, norms, self.settings)
+    def dataset(self, histories: Sequence[History], disturbed: Sequence[History]) -> Dataset:
+        self._samples = sum(len(history.time_ms) for history in histories)
+        self.channels = sorted(histories[0].channels) if len(histories) == 1 else []
+        return Windows(histories, disturbed, self.settings)
 
     def recipe(self, samples: int, pretrained: bool) -> Recipe:
         settings = self.settings
         # Counted in windows, which do not get more numerous with more channels.
         steps = max(PASSES * self._samples // (settings.batch * settings.window), 100)
         return Recipe(min(steps, settings.training_steps), settings.learning_rate, patience_from=0.7)
-
-
-def _make_room_for_norms(network: Imputer, weights: dict[str, Tensor], *_: Any) -> None:
-    if "norms" in weights:
-        network.norms = network.norms.new_zeros(len(weights["norms"]), network.norms.shape[1])

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from detectors.diffusion.norms import SPREAD_FLOOR
 from detectors.diffusion.settings import Settings
 
 # Masks 0 and 1 hide alternate blocks of time in all channels; 2 and 3 hide one side of the channels throughout.
 # Each pair is a family, and hides every cell exactly once.
 MASKS = 4
+# In squashed units. Half precision could not impute a channel more finely than this.
+SPREAD_FLOOR = 0.02
 
 
 class Task(NamedTuple):

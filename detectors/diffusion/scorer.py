@@ -2,235 +2,158 @@
 
 import zlib
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
-from detectors.base import Frame, Infer, Names, Scorer, Verdicts
-from detectors.diffusion import windows
-from detectors.diffusion.evidence import CEILING, ERRORS, SCORES, Scoring, weigh
-from detectors.diffusion.norms import BANK, EVERYTHING, NORM, VIEW
-from detectors.diffusion.settings import MAX_WINDOW, Settings
-from detectors.diffusion.windows import GIVEN, PLACE, SERIES, Due, State
-from detectors.model import Model, ModelError
+from detectors.base import Arrays, Forecasts, Frame, Infer, Names, Scorer, cells_of
+from detectors.baseline import slots
+from detectors.baseline.channel import USUAL
+from detectors.baseline.slots import BANK
+from detectors.diffusion import forecasts, windows
+from detectors.diffusion.settings import Settings
+from detectors.diffusion.windows import CHANNEL, GIVEN, SERIES, Due, Layout, State
+from detectors.model import Model
 from detectors.registry import settings_of
 from detectors.table import Table
 
 # Samples of one bank that are taken in at a time. It bounds the memory of a call and the size of a batch.
 PIECE = 2048
-# Another series may start from a model's norms if its first values are this many scales from their centres or less.
-PLAUSIBLE = 4.0
-BORROWED_COUNT = 1024
-
-
-class _Plan(NamedTuple):
-    """What the scorer needs of a model."""
-
-    settings: Settings
-    slots: dict[str, int]  # by channel name; empty unless the model was trained on one series
-    norms: np.ndarray  # by slot
-    seed: int  # that series'
 
 
 @lru_cache(maxsize=64)
-def _plan(model: Model) -> _Plan:
-    weights, shape = model.weights(), (len(model.manifest.channels), NORM.itemsize // 8)
-    norms = weights.get("norms", np.zeros(0))
-    if "series_seed" not in weights or norms.dtype != np.float64 or (shape[0] and norms.shape != shape):
-        raise ModelError(f"model {model.name} does not fit {model.manifest.detector}: it lacks its channels' norms")
-    return _Plan(
-        settings_of(model.manifest.detector, model.manifest.settings),
-        {name: slot for slot, name in enumerate(model.manifest.channels)},
-        norms[: shape[0]].reshape(-1).view(NORM),
-        int(weights["series_seed"][0]),
-    )
-
-
-def seed_of(key: bytes) -> int:
-    return zlib.crc32(key)
+def _settings(model: Model) -> Settings:
+    return settings_of(model.manifest.detector, model.manifest.settings)
 
 
 class DiffusionScorer(Scorer):
     def __init__(self, names: Names, infer: Infer) -> None:
         super().__init__(names, infer)
-        self._series, self._places = Table(SERIES, "series"), Table(PLACE, "channel")
-        self._norms, self._errors = Table(NORM, "channel"), Table(ERRORS, "channel")
-        self._given, self._views = Table(GIVEN, "channel", MAX_WINDOW), Table(VIEW, "channel", MAX_WINDOW)
-
-    @staticmethod
-    def look_ahead(model: Model) -> int:
-        return _plan(model).settings.look_ahead
+        self._series, self._channels = Table(SERIES, "series"), Table(CHANNEL, "channel")
+        self._given, self._usuals = Table(GIVEN, "channel"), Table(USUAL, "channel")
 
     def tables(self) -> dict[str, Table]:
-        return {
-            "series": self._series,
-            "places": self._places,
-            "norms": self._norms,
-            "given": self._given,
-            "views": self._views,
-            "errors": self._errors,
-        }
+        return {"series": self._series, "channels": self._channels, "given": self._given, "usuals": self._usuals}
 
-    def forget(self, series: np.ndarray, channels: np.ndarray) -> None:
-        places = self._places.rows[channels[channels < len(self._places.rows)]]
-        # Those that go on are placed again, so that their slots close up.
-        self._series.rows["model"][places["series"][places["placed"]]] = -1
-        super().forget(series, channels)
+    def make_room(self, stored: Arrays) -> None:
+        self._given.rows_each = self._usuals.rows_each = max(len(stored["given"]) // max(len(stored["channels"]), 1), 1)
 
-    def score(self, frame: Frame, model: Model) -> Verdicts:
-        state, settings = self._state(), _plan(model).settings
-        self._place(state, frame, model)
+    def score(self, frame: Frame, usual: np.ndarray, model: Model) -> Forecasts:
+        settings = _settings(model)
+        state = self._state(settings)
+        self._adopt(state, np.unique(frame.series), model)
+        new = slots.unplaced(state.channels, frame, self.names.channels, True)
+        slots.place(state.channels, new, self.names.channels, _reserved(model))
         parts = []
-        for samples in _pieces(state.series["slots"][frame.series]):
-            piece = frame.take(samples)
+        for samples in _pieces(_widths(state)[frame.series]):
+            piece, own = frame.take(samples), usual[cells_of(frame.first_cell, samples)[1]]
             starts = np.append(np.flatnonzero(np.diff(piece.series, prepend=-1)), len(samples))
             series = piece.series[starts[:-1]]
-            due = _room(state, series, np.diff(starts), settings, draining=False)
-            windows.take(state, piece, starts, _layout(state, series), settings.hop, settings.block, due)
-            parts.append(self._judge(due.trimmed(), model))
+            layout = _layout(state, series)
+            due = _room(state, series, layout, np.diff(starts), settings, draining=False)
+            windows.take(state, piece, own, starts, layout, settings.hop, settings.block, due)
+            parts.append(self._forecast(due.trimmed(), model))
         return _joined(parts)
 
-    def flush(self, series: np.ndarray, model: Model) -> Verdicts | None:
-        state, settings = self._state(), _plan(model).settings
+    def flush(self, series: np.ndarray, model: Model) -> Forecasts | None:
+        settings = _settings(model)
+        state = self._state(settings)
         waiting = series[state.series["taken"][series] > state.series["judged"][series]]
         if not len(waiting):
             return None
         parts = []
-        for indexes in _pieces(state.series["slots"][waiting]):
+        for indexes in _pieces(_widths(state)[waiting]):
             some = waiting[indexes]
-            due = _room(state, some, np.zeros(len(some), np.int64), settings, draining=True)
-            windows.drain(state, some, _layout(state, some), settings.hop, settings.block, due)
-            parts.append(self._judge(due.trimmed(), model))
+            layout = _layout(state, some)
+            due = _room(state, some, layout, np.zeros(len(some), np.int64), settings, draining=True)
+            windows.drain(state, some, layout, settings.hop, settings.block, due)
+            parts.append(self._forecast(due.trimmed(), model))
         return _joined(parts)
 
-    def _state(self) -> State:
-        channels = len(self.names.channels)
-        self._errors.reserve(channels)
-        return State(
-            self._series.reserve(len(self.names.series)),
-            self._places.reserve(channels),
-            self._norms.reserve(channels),
-            self._given.reserve(channels * MAX_WINDOW),
-            self._views.reserve(channels * MAX_WINDOW),
-        )
+    def _state(self, settings: Settings) -> State:
+        channels, rings = len(self.names.channels), []
+        for table in (self._given, self._usuals):
+            while table.rows_each < settings.window:
+                # A sample's place in a ring of twice the length is in one of its halves.
+                table.rows = np.tile(table.rows.reshape(-1, table.rows_each), 2).ravel()
+                table.rows_each *= 2
+            rings.append(table.reserve(channels * table.rows_each).reshape(-1, table.rows_each))
+        return State(self._series.reserve(len(self.names.series)), self._channels.reserve(channels), *rings)
 
-    def _place(self, state: State, frame: Frame, model: Model) -> None:
-        """Give new channels their slots, and fit series to a model that is new to them. Both are rare."""
-        plan, places, sample_of_cell = _plan(model), state.places, frame.sample_of_cell
-        stale = np.flatnonzero(state.series["model"][frame.series] != model.fingerprint)
-        for series_row, first in zip(*np.unique(frame.series[stale], return_index=True), strict=True):
-            series = state.series[series_row]
-            was_new = series["model"] == 0
-            series["model"], series["seed"] = model.fingerprint, seed_of(self.names.series[series_row])
-            series["alike"] = was_new and self._is_alike(frame, stale[first], plan)
-            if was_new:
-                series["slots"] = len(plan.slots)
-            else:
-                self._refit(state, series_row, plan)
+    def _adopt(self, state: State, series_rows: np.ndarray, model: Model) -> None:
+        """Fit series to a model that is new to them, which is rare."""
+        stale = series_rows[state.series["model"][series_rows] != model.fingerprint]
+        if not len(stale):
+            return
+        for row in stale.tolist():
+            series = state.series[row]
+            # How much more its rings hold depends on the models of other series.
+            series["first"] = max(series["first"], series["taken"] - series["window"] + 1, 0) * bool(series["taken"])
+            series["model"], series["window"] = model.fingerprint, _settings(model).window
+            series["seed"] = zlib.crc32(self.names.series[row])
+        rows = np.flatnonzero(state.channels["placed"] & np.isin(state.channels["series"], stale))
+        rows = rows[np.argsort(state.channels["slot"][rows])]
+        state.channels["placed"][rows] = False
+        channels = list(zip(state.channels["series"][rows].tolist(), rows.tolist(), strict=True))
+        slots.place(state.channels, channels, self.names.channels, _reserved(model))
 
-        cells = np.flatnonzero(~places["placed"][frame.channel])
-        cells = cells[np.unique(frame.channel[cells], return_index=True)[1]]
-        # By first appearance and then by name, which neither row numbers nor the cutting of input can change.
-        for cell in sorted(cells, key=lambda cell: (sample_of_cell[cell], self.names.channels[frame.channel[cell]])):
-            row, series_row = frame.channel[cell], frame.series[sample_of_cell[cell]]
-            places[row] = True, series_row, self._slot(state, series_row, row, plan)
-            self._borrow_norm(state, row, plan)
-
-    def _slot(self, state: State, series_row: int, row: int, plan: _Plan) -> int:
-        if self.names.channels[row] in plan.slots:
-            return plan.slots[self.names.channels[row]]
-        state.series["slots"][series_row] += 1
-        return state.series["slots"][series_row] - 1
-
-    def _is_alike(self, frame: Frame, sample: int, plan: _Plan) -> bool:
-        """Whether a sample has all the model's channels, at plausible values. Half of its relations would mislead."""
-        if not plan.slots:
-            return False
-        cells = range(frame.first_cell[sample], frame.first_cell[sample + 1])
-        given = {self.names.channels[frame.channel[cell]]: frame.value[cell] for cell in cells}
-        values = np.array([given.get(name, np.nan) for name in plan.slots])
-        return bool((np.abs(values / 2 - plan.norms["centre"] / 2) <= PLAUSIBLE / 2 * plan.norms["scale"]).all())
-
-    def _borrow_norm(self, state: State, row: int, plan: _Plan) -> bool:
-        """The series that a model was trained on keeps to its norms. One that looks alike starts from them."""
-        slot, series = state.places["slot"][row], state.series[state.places["series"][row]]
-        if slot >= len(plan.norms) or not (series["seed"] == plan.seed or series["alike"]):
-            return False
-        state.norms[row] = plan.norms[slot]
-        if series["seed"] != plan.seed:
-            state.norms["fixed"][row] = EVERYTHING
-            for field in ("count", "pairs"):
-                state.norms[field][row] = min(state.norms[field][row], BORROWED_COUNT)
-        return True
-
-    def _refit(self, state: State, series_row: int, plan: _Plan) -> None:
-        placed = np.flatnonzero(state.places["placed"] & (state.places["series"] == series_row))
-        rows = placed[np.argsort(state.places["slot"][placed])].tolist()
-        state.norms["fixed"][rows] = EVERYTHING
-        old = state.places["slot"][rows]
-        state.series["slots"][series_row] = len(plan.slots)
-        state.places["slot"][rows] = [self._slot(state, series_row, row, plan) for row in rows]
-        if (state.places["slot"][rows] != old).any():
-            # Relations are kept by slot.
-            state.norms["pairs"][rows], state.norms["related"][rows] = 0, 0
-        for row in rows:
-            if self._borrow_norm(state, row, plan):
-                ring = state.views[row * MAX_WINDOW : (row + 1) * MAX_WINDOW]
-                windows.rescale(ring, state.norms["centre"][row], state.norms["scale"][row])
-
-    def _judge(self, due: Due, model: Model) -> Verdicts:
-        settings, samples = _plan(model).settings, due.samples
+    def _forecast(self, due: Due, model: Model) -> Forecasts:
+        samples, cells = due.samples, due.cells
         first_cell = np.concatenate([[0], np.cumsum(samples["cells"], dtype=np.int64)])
-        frame = Frame(
-            samples["series"].copy(),
-            samples["time_ms"].copy(),
-            samples["active"].copy(),
-            first_cell,
-            due.cells["channel"].copy(),
-            due.cells["value"].copy(),
-        )
-        if not len(samples):
-            return Verdicts(frame, *np.zeros((4, 0)))
-        answer = self.infer(model, {"cells": due.cells_seen, "traits": due.traits, "seed": due.seed})
-        scoring = Scoring(SCORES[settings.score], float(settings.persistence), float(settings.novelty))
-        evidence, expected, spread, blame = weigh(due, answer["imputed"], answer["unit"], self._errors.rows, scoring)
-        if "disagreement" in answer:
-            evidence += answer["disagreement"][samples["window"], samples["position"]]
-        return Verdicts(frame, CEILING * np.tanh(evidence / CEILING), expected, spread, blame)
+        by_sample = (samples[name].copy() for name in ("series", "time_ms", "active"))
+        frame = Frame(*by_sample, first_cell, cells["channel"].copy(), cells["value"].copy())  # type: ignore[call-arg]
+        out = Forecasts(frame, due.usual, np.full(len(cells), np.nan), np.full(len(cells), np.nan), np.ones(len(cells)))
+        if len(samples):
+            answer = self.infer(model, {"cells": due.seen, "traits": due.traits, "seed": due.seed})
+            if "disagreement" in answer:
+                out.oddness[:] = answer["disagreement"][cells["window"], samples["position"].repeat(samples["cells"])]
+            forecasts.fill(out, due, answer["imputed"], answer["unit"], self._channels.rows)
+        return out
 
 
-def _banks(slots: np.ndarray) -> np.ndarray:
-    return -(-slots // BANK)
+def _reserved(model: Model) -> dict[str, int]:
+    return {name: slot for slot, name in enumerate(model.manifest.channels)}
 
 
-def _pieces(slots: np.ndarray) -> list[np.ndarray]:
-    piece = np.cumsum(_banks(slots)) // PIECE
-    return np.split(np.arange(len(slots)), np.flatnonzero(np.diff(piece)) + 1)
+def _banks(widths: np.ndarray) -> np.ndarray:
+    return -(-widths // BANK)
 
 
-def _layout(state: State, series: np.ndarray) -> np.ndarray:
-    """The channel row in each slot of these series, or -1."""
-    index = np.full(len(state.series), -1)
+def _pieces(widths: np.ndarray) -> list[np.ndarray]:
+    piece = np.cumsum(_banks(widths)) // PIECE
+    return np.split(np.arange(len(widths)), np.flatnonzero(np.diff(piece)) + 1)
+
+
+def _widths(state: State) -> np.ndarray:
+    widths, placed = np.ones(len(state.series), np.int64), state.channels[state.channels["placed"]]
+    np.maximum.at(widths, placed["series"], placed["slot"].astype(np.int64) + 1)
+    return widths
+
+
+def _layout(state: State, series: np.ndarray) -> Layout:
+    index, widths = np.full(len(state.series), -1), _widths(state)[series]
     index[series] = np.arange(len(series))
-    rows = np.flatnonzero(state.places["placed"] & (index[state.places["series"]] >= 0))
-    layout = np.full((len(series), state.series["slots"][series].max(initial=0)), -1)
-    layout[index[state.places["series"][rows]], state.places["slot"][rows]] = rows
-    return layout
+    rows = np.flatnonzero(state.channels["placed"] & (index[state.channels["series"]] >= 0))
+    layout = np.full((len(series), widths.max(initial=0)), -1)
+    layout[index[state.channels["series"][rows]], state.channels["slot"][rows]] = rows
+    return Layout(layout, widths)
 
 
-def _room(state: State, series: np.ndarray, arriving: np.ndarray, settings: Settings, draining: bool) -> Due:
+def _room(
+    state: State, series: np.ndarray, layout: Layout, arriving: np.ndarray, settings: Settings, draining: bool
+) -> Due:
     """Room for all that falls due when these series get `arriving` more samples each."""
-    slots = state.series["slots"][series]
-    waiting = state.series["taken"][series] - state.series["judged"][series] + arriving
+    waiting, widths = state.series["taken"][series] - state.series["judged"][series] + arriving, layout.widths
     cuts = np.maximum(waiting - settings.block, 0) // settings.hop
-    samples = waiting if draining else cuts * settings.hop
-    width = min(slots.max(initial=1), BANK)
-    return Due.sized((cuts + draining) @ _banks(slots), settings.window, width, samples.sum(), samples @ slots)
+    samples, width = waiting if draining else cuts * settings.hop, min(widths.max(initial=1), BANK)
+    return Due.sized((cuts + draining) @ _banks(widths), settings.window, width, samples.sum(), samples @ widths)
 
 
-def _joined(parts: list[Verdicts]) -> Verdicts:
+def _joined(parts: list[Forecasts]) -> Forecasts:
+    if len(parts) == 1:
+        return parts[0]
     frames = [part.frame for part in parts]
     series, time_ms, active, _, channel, value = map(np.concatenate, zip(*frames, strict=True))
     first_cell = np.concatenate([[0], *(np.diff(frame.first_cell) for frame in frames)]).cumsum()
-    results = map(np.concatenate, zip(*(part[1:] for part in parts), strict=True))
-    return Verdicts(Frame(series, time_ms, active, first_cell, channel, value), *results)
+    usual = np.concatenate([part.usual for part in parts], dtype=USUAL)
+    results = map(np.concatenate, zip(*(part[2:] for part in parts), strict=True))
+    return Forecasts(Frame(series, time_ms, active, first_cell, channel, value), usual, *results)

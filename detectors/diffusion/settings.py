@@ -16,17 +16,7 @@ Weight = Annotated[float, Meta(ge=0, le=100)]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    SCORING: ClassVar[tuple[str, ...]] = (
-        "sampler",
-        "steps",
-        "samples",
-        "start",
-        "hop",
-        "gpu_precision",
-        "score",
-        "persistence",
-        "novelty",
-    )
+    SCORING: ClassVar[tuple[str, ...]] = ("sampler", "steps", "samples", "start", "hop", "gpu_precision")
 
     window: Annotated[int, Meta(ge=2, le=MAX_WINDOW)] = 32
     block: Length = 4
@@ -44,9 +34,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     steps: Annotated[int, Meta(ge=1)] = 1
     samples: Annotated[int, Meta(ge=1, le=64)] = 1
     start: Literal["zeros", "noise"] = "zeros"
-    score: Literal["surprise", "absolute", "squared"] = "surprise"
-    persistence: Weight = 1.0
-    novelty: Weight = 1.0
     gpu_precision: Literal["float16", "float32"] = "float16"
 
     batch: Size = 32
@@ -72,14 +59,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
 
 _PAPERS: dict[str, Any] = {"window": 100, "block": 10, "hop": 10, "channel_masks": False, "guided": False, "heads": 8}
-_PAPERS |= {"start": "noise", "persistence": 0, "batch": 64, "training_steps": 100_000, "learning_rate": 1e-4}
-_PAPERS |= {"noisiest_share": 0, "robust_from": 1000, "novelty": 0}
+_PAPERS |= {"start": "noise", "batch": 64, "training_steps": 100_000, "learning_rate": 1e-4}
+_PAPERS |= {"noisiest_share": 0, "robust_from": 1000}
 
 
 class CurriculumSettings(Settings, frozen=True, kw_only=True):
     PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": _PAPERS
-        | {"width": 256, "depth": 8, "feed_forward": 1024, "steps": 25, "samples": 8, "score": "absolute"}
+        | {"width": 256, "depth": 8, "feed_forward": 1024, "steps": 25, "samples": 8}
         | {"curriculum_share": 2 / 3, "scattered_share": 0.5}
     }
     TINY: ClassVar[dict[str, Any]] = {"width": 16, "depth": 1, "feed_forward": 16, "batch": 8, "training_steps": 30}
@@ -91,11 +78,10 @@ class CurriculumSettings(Settings, frozen=True, kw_only=True):
 
 
 class TfcidSettings(Settings, frozen=True, kw_only=True):
-    SCORING: ClassVar[tuple[str, ...]] = (*Settings.SCORING, "disagreement_weight")
     PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": _PAPERS
-        | {"width": 128, "depth": 4, "feed_forward": 64, "sampler": "ddpm", "steps": 50, "score": "squared"}
-        | {"unconditional": True, "frequency_layers": 3, "adversarial_weight": 1, "disagreement_weight": 1}
+        | {"width": 128, "depth": 4, "feed_forward": 64, "sampler": "ddpm", "steps": 50}
+        | {"unconditional": True, "frequency_layers": 3, "adversarial_weight": 1}
     }
     TINY: ClassVar[dict[str, Any]] = {"width": 8, "feed_forward": 8, "batch": 8, "training_steps": 30}
 
@@ -112,4 +98,3 @@ class TfcidSettings(Settings, frozen=True, kw_only=True):
     frequency_layers: Annotated[int, Meta(ge=0, le=32)] = 1
     masked_frequencies: Share = 0.3
     adversarial_weight: Weight = 0.0
-    disagreement_weight: Weight = 0.1

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from detectors.baseline.slots import BANK
 from detectors.diffusion.imputer import Imputer, Prediction, masked_mean
 from detectors.diffusion.layers import EncoderLayer, LevelEmbedding, silent, sinusoids
 from detectors.diffusion.masks import MASKS, Task
-from detectors.diffusion.norms import BANK
 from detectors.diffusion.settings import TfcidSettings
 from detectors.network import Tensors
 
@@ -77,7 +77,6 @@ def contrast(temporal: Tensor, frequency: Tensor, reversal: float) -> Tensor:
 
 class Tfcid(Imputer):
     settings: TfcidSettings
-    usual_disagreement: Tensor
 
     def __init__(self, settings: TfcidSettings) -> None:
         super().__init__(settings)
@@ -89,7 +88,6 @@ class Tfcid(Imputer):
         self.write = nn.Sequential(nn.Linear(width, width), nn.ReLU(), silent(nn.Linear(width, 2)))
         self.frequency = FrequencyStream(settings) if settings.frequency_layers else None
         self.summarise = nn.Linear(width, width)
-        self.register_buffer("usual_disagreement", torch.ones(1))
 
     def tokens(self, slots: int) -> int:
         return self.settings.window * slots
@@ -130,8 +128,7 @@ class Tfcid(Imputer):
         by_pass = symmetric_kl(summary.unflatten(0, (-1, len(value))), self.frequency(value))
         # Each position from the passes that hid it.
         hid = task.hidden.amax(-1).view_as(by_pass)
-        disagreement = (by_pass * hid).sum(0) / hid.sum(0).clamp(min=1)
-        return {"disagreement": self.settings.disagreement_weight * torch.log1p(disagreement / self.usual_disagreement)}
+        return {"disagreement": (by_pass * hid).sum(0) / hid.sum(0).clamp(min=1)}
 
     def training_loss(self, batch: Tensors, progress: float) -> Tensor:
         task = self.scoring_task(batch)
@@ -141,6 +138,4 @@ class Tfcid(Imputer):
         assert attempt.summary is not None
         reversal = self.settings.adversarial_weight * max(progress - ADVERSARIAL_FROM, 0) / (1 - ADVERSARIAL_FROM)
         by_position = contrast(attempt.summary.float(), self.frequency(batch["cells"][:, 0]), reversal)
-        disagreement = masked_mean(by_position, task.hidden.amax(-1))
-        self.usual_disagreement.lerp_(disagreement.detach() + 1e-4, 0.05)
-        return attempt.loss + disagreement
+        return attempt.loss + masked_mean(by_position, task.hidden.amax(-1))

@@ -129,9 +129,9 @@ async def _series_in(wire: Wire, topics: Topics, number: int, state: ScoreState)
 
 
 def _in_checkpoint(chunks: list[bytes]) -> Heard:
-    document, tables = snapshot.unpack(checkpoints.from_chunks(chunks)[0])
-    heard_ms = chain(tables["order.series"]["heard_ms"].tolist(), repeat(0))
-    return [(key.encode(), ms) for key, ms in zip(document["catalog"]["keys"], heard_ms, strict=False) if key]
+    stored = snapshot.unpack(checkpoints.from_chunks(chunks)[0])
+    heard_ms = chain(stored.tables["order.series"]["heard_ms"].tolist(), repeat(0))
+    return [(key.encode(), ms) for key, ms in zip(stored.document["catalog"]["keys"], heard_ms, strict=False) if key]
 
 
 def _in_log(values: list[bytes | None]) -> Iterator[tuple[bytes, int]]:

@@ -1,19 +1,35 @@
-"""Alert events: their ids, their culprits and their one-sentence summaries."""
+"""Alert events: their ids and their culprits."""
 
 import hashlib
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from detectors.base import NEW_NORMAL_SAMPLES, Verdicts
-from stream.engine import watch
+from detectors.base import Forecasts
+from detectors.evidence.terms import STUCK
+from stream.engine import summaries
+from stream.engine.alert_state import ACCEPTED, FIRED, RECOVERED, SUSPENDED
 from stream.engine.catalog import Catalog
+from stream.engine.seats import Changes
 from stream.events import Alert, Culprit, Scores
-from stream.samples import describe, parse_key, series_key
+from stream.samples import parse_key, series_key
 
 MAX_CULPRITS = 5
+END_REASONS = {RECOVERED: "recovered", ACCEPTED: "new_normal", SUSPENDED: "suspended"}
+
+
+class _Change(NamedTuple):
+    kind: int
+    sample: int
+    seat: int
+    cell: int
+    cause: int
+    started_ms: int
+    ended_ms: int
+    parts: int
+    peak: float
 
 
 def fire(name: str, labels: dict[str, str], kind: Any, started_ms: int, **fields: Any) -> Alert:
@@ -28,85 +44,68 @@ def resolve(alert: Alert, ended_ms: int, reason: str, **fields: Any) -> Alert:
     return msgspec.structs.replace(alert, state="resolved", ended_at=ended_ms, end_reason=reason, **fields)
 
 
-def _number(value: float, resolution: float) -> str:
-    """With just enough digits to tell apart values that are `resolution` apart."""
-    decimals = max(0, -math.floor(math.log10(resolution))) if 0 < resolution < math.inf else 0
-    if abs(value) >= 1e15 or decimals > 6:
-        digits = max(math.ceil(math.log10(abs(value) or 1)) + decimals, 2)
-        return f"{value:.{min(digits, 6 if abs(value) >= 1e15 else 15)}g}"
-    return f"{round(value, decimals) + 0.0:.{decimals}f}"
-
-
-def summarise(name: str, labels: dict[str, str], culprit: Culprit, stuck: bool = False) -> str:
-    subject = describe(name, labels) + ("" if culprit.channel == "value" else f" {culprit.channel}")
-    if stuck:
-        return f"{subject} is stuck at {culprit.value:.15g}"
-    width = culprit.upper - culprit.lower
-    value = _number(culprit.value, width / 20)
-    value = value.rstrip("0").rstrip(".") if "." in value and "e" not in value else value
-    band = f"{_number(culprit.lower, width / 3)} to {_number(culprit.upper, width / 3)}"
-    if culprit.lower <= culprit.value <= culprit.upper:
-        return f"{subject} is {value}, within {band}, but does not move as it usually does"
-    return f"{subject} is {value}, expected {band}"
-
-
 class AnomalyAlerts:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self.open: dict[int, Alert] = {}  # by series row
+        self.open: dict[int, dict[int, Alert]] = {}  # by series row and seat
 
-    def announce(self, changes: np.ndarray, verdicts: Verdicts, scores: Scores) -> list[Alert]:
-        alerts = []
-        for change in changes:
-            sample, peak = change["sample"], round(float(change["peak"]), 4)
-            series = int(verdicts.frame.series[sample])
-            cells = range(scores.first_cell[sample], scores.first_cell[sample + 1])
-            if change["kind"] == watch.FIRED:
-                culprits = _culprits(cells, int(change["cell"]), bool(change["stuck"]), verdicts, scores)
-                name, labels = msgspec.structs.astuple(parse_key(scores.key[sample]))
-                alert = self.open[series] = fire(
-                    name,
-                    labels,
-                    "anomaly",
-                    int(change["started_ms"]),
-                    fired_at=int(scores.time_ms[sample]),
-                    peak_score=peak,
-                    model=scores.model,
-                    channels=culprits,
-                    summary=summarise(name, labels, culprits[0], bool(change["stuck"]))
-                    + _others(cells, int(change["cell"]), scores),
-                )
+    def all_open(self) -> list[Alert]:
+        return [alert for seats in self.open.values() for alert in seats.values()]
+
+    def announce(self, changes: Changes, forecasts: Forecasts, blame: np.ndarray, scores: Scores) -> list[Alert]:
+        alerts, first = [], 0
+        for change in map(_Change._make, changes.events.tolist()):
+            series, parts = int(forecasts.frame.series[change.sample]), slice(first, first := first + change.parts)
+            seats = self.open.setdefault(series, {})
+            if change.kind == FIRED:
+                alerts.append(seats.setdefault(change.seat, _fired(change, forecasts, blame, scores)))
             else:
-                alert = self.open.pop(series)
-                culprit = alert.channels[0]
-                values = [scores.value[cell] for cell in cells if scores.channel[cell] == culprit.channel]
-                stayed = any(abs(value - culprit.value) <= abs(value - culprit.expected) for value in values)
-                reason = "new_normal" if stayed and change["age"] >= NEW_NORMAL_SAMPLES else "recovered"
-                reason = "suspended" if change["kind"] == watch.SUSPENDED else reason
-                alert = resolve(alert, int(change["ended_ms"]), reason, peak_score=peak)
-            alerts.append(alert)
+                alerts.append(
+                    self._ended(seats.pop(change.seat), change, changes.parts[parts], changes.part_channels[parts])
+                )
+            if not seats:
+                del self.open[series]
         return alerts
 
+    def _ended(self, alert: Alert, change: _Change, parts: np.ndarray, rows: np.ndarray) -> Alert:
+        """Each channel is shown at its own worst, and blamed for its share of the whole alert."""
+        alert = resolve(alert, change.ended_ms, END_REASONS[change.kind], peak_score=round(change.peak, 4))
+        names = [self._catalog.names.channels[row] for row in rows]
+        ranked = sorted(range(len(names)), key=lambda index: (-parts["blame"][index], names[index]))
+        if ranked:
+            points = parts[["value", "expected", "lower", "upper", "blame"]].tolist()
+            alert.channels = _culprits([(names[index], *points[index]) for index in ranked])
+            alert.summary = summaries.resolved(alert, int(parts["time_ms"][ranked[0]]))
+        return alert
 
-def _others(cells: range, first: int, scores: Scores) -> str:
-    """An outage of a whole host must not read like that of one metric. Twice the bounds leaves out mere noise."""
-    far = sum(
-        abs(scores.value[cell] - scores.expected[cell]) > scores.upper[cell] - scores.lower[cell]
-        for cell in cells
-        if cell != first
+
+def _fired(change: _Change, forecasts: Forecasts, blame: np.ndarray, scores: Scores) -> Alert:
+    sample, lead = change.sample, change.cell
+    cells = range(scores.first_cell[sample], scores.first_cell[sample + 1])
+    others = [cell for cell in cells if cell != lead and np.isfinite(scores.value[cell] + scores.expected[cell])]
+    # Twice the bounds leaves out mere noise.
+    far = sum(abs(scores.value[at] - scores.expected[at]) > scores.upper[at] - scores.lower[at] for at in others)
+    ranked = [lead, *sorted(others * (change.cause != STUCK), key=lambda cell: (-blame[cell], scores.channel[cell]))]
+    columns = scores.value, scores.expected, scores.lower, scores.upper, blame
+    culprits = _culprits([(scores.channel[cell], *(float(column[cell]) for column in columns)) for cell in ranked])
+    name, labels = msgspec.structs.astuple(parse_key(scores.key[sample]))
+    return fire(
+        name,
+        labels,
+        "anomaly",
+        change.started_ms,
+        fired_at=int(scores.time_ms[sample]),
+        peak_score=round(change.peak, 4),
+        model=scores.model,
+        channels=culprits,
+        summary=summaries.firing(name, labels, culprits[0], change.cause, forecasts.usual[lead], not others, far),
     )
-    return f"; {far} other {'channel is' if far == 1 else 'channels are'} far off too" if far else ""
 
 
-def _culprits(cells: range, first: int, stuck: bool, verdicts: Verdicts, scores: Scores) -> list[Culprit]:
-    judged = [] if stuck else [cell for cell in cells if np.isfinite(scores.value[cell] + scores.expected[cell])]
-    ranked = [first, *sorted(set(judged) - {first}, key=lambda cell: (-verdicts.blame[cell], scores.channel[cell]))]
-    total = float(verdicts.blame[ranked].sum())
-    culprits = []
-    for cell in ranked[:MAX_CULPRITS]:
-        value = float(scores.value[cell])
-        band = np.nan_to_num([scores.expected[cell], scores.lower[cell], scores.upper[cell]], nan=value)
-        expected, lower, upper = band.tolist()
-        share = float(verdicts.blame[cell]) / total if total else 1 / len(ranked)
-        culprits.append(Culprit(scores.channel[cell], value, expected, lower, upper, math.floor(share * 1000) / 1000))
-    return culprits
+def _culprits(ranked: list[tuple[Any, ...]]) -> list[Culprit]:
+    """From each channel's name, value, band and blame."""
+    total = sum(blame for *_, blame in ranked)
+    return [
+        Culprit(*fields, blame=math.floor((blame / total if total else 1 / len(ranked)) * 1000) / 1000)  # type: ignore[misc]
+        for *fields, blame in ranked[:MAX_CULPRITS]
+    ]

@@ -1,30 +1,29 @@
 """The engine: records of one partition in; scores, alerts and rejections out."""
 
-import zlib
 from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import groupby
 
 import msgspec
 import numpy as np
 
-from detectors.base import Frame, Infer, Scorer, Verdicts
+from detectors.base import Forecasts, Frame, Infer, Scorer
+from detectors.baseline.observer import Baseline
 from detectors.model import Model, ModelError
 from detectors.registry import DETECTORS, entry, scorer_class, shipped_model
 from detectors.table import Table
 from stream.engine import alerts, snapshot
 from stream.engine.catalog import Catalog, Full
 from stream.engine.clock import Clock
+from stream.engine.evaluator import Evaluator
 from stream.engine.expiry import Doomed, Expiry
 from stream.engine.intake import Intake
 from stream.engine.silence import Silence, is_live
-from stream.engine.watch import Watch
 from stream.events import Alert, Output, Scores
 from stream.records import Block, Record, Switch, Tick
 from stream.rules import Policy, milliseconds
 from stream.samples import Samples, parse_key
 from stream.settings import Settings
 
-BAND_DEVIATIONS = 3
 # Cells per call of a detector: enough to spread the cost of a call, and few enough to stay in the last-level cache.
 BATCH_CELLS = 16_384
 # A series with samples that wait for their look-ahead is flushed after this much silence, at the least.
@@ -64,7 +63,8 @@ class Engine:
         """
         self._settings, self._infer, self._load_model, self._only_model = settings, infer, load_model, model
         self._catalog = Catalog(settings.rules(), settings.max_series, settings.channel_limit, serves)
-        self._intake, self._watch = Intake(self._catalog), Watch(self._catalog)
+        self._intake, self._baseline = Intake(self._catalog), Baseline(self._catalog.names)
+        self._evaluator = Evaluator(self._catalog)
         self._anomalies, self._silence = alerts.AnomalyAlerts(self._catalog), Silence(self._catalog, lead)
         self._expiry = Expiry(self._catalog, self._intake.order, milliseconds(settings.expire_after))
         self._series = Table(SERIES, "series")
@@ -99,7 +99,7 @@ class Engine:
 
     @property
     def open_alerts(self) -> list[Alert]:
-        return [*self._anomalies.open.values(), *(alert for alert, _ in self._silence.open.values())]
+        return [*self._anomalies.all_open(), *(alert for alert, _ in self._silence.open.values())]
 
     @property
     def channel_count(self) -> int:
@@ -111,7 +111,7 @@ class Engine:
 
     @property
     def warming_up_count(self) -> int:
-        return len(self._catalog) - int(self._watch.series.rows["warm"].sum())
+        return len(self._catalog) - int(self._evaluator.tables["series"].rows["warm"].sum())
 
     @property
     def held_count(self) -> int:
@@ -209,9 +209,8 @@ class Engine:
         if flush:
             self._flush(np.union1d(series, catalog.owners[channels]))
         for row in series.tolist():
-            if row in self._anomalies.open:
-                last_ms = int(order.series.rows["last_ms"][row])
-                self._output.alerts.append(alerts.resolve(self._anomalies.open.pop(row), last_ms, "expired"))
+            for alert in self._anomalies.open.pop(row, {}).values():
+                self._output.alerts.append(alerts.resolve(alert, int(order.series.rows["last_ms"][row]), "expired"))
             if row in self._silence.open:
                 now_ms = self._silence.clock.flow_ms
                 self._output.alerts.append(alerts.resolve(self._silence.open.pop(row)[0], now_ms, "expired"))
@@ -264,13 +263,15 @@ class Engine:
     def _score_released(self) -> None:
         if self.set_aside and (failing := list(filter(self._is_set_aside, self._intake.released_series()))):
             self._output.rejections += self._intake.turn_away(failing)
-        frame = self._intake.frame()
-        if frame is None:
-            return
+        if (frame := self._intake.frame()) is not None:
+            self._score(frame)
+
+    def _score(self, frame: Frame) -> None:
         for model, mask in self._by_model(frame.series):
             scorer = self._scorer(model.manifest.detector)
             for batch in batches(frame if mask.all() else frame.take(np.flatnonzero(mask))):
-                self._publish(scorer.score(batch, model), model)
+                usual = self._baseline.observe(batch, self._evaluator.tolerances(batch.series))
+                self._publish(scorer.score(batch, usual, model), model)
 
     def _is_set_aside(self, series: int) -> bool:
         return self._catalog.names.series[series] in self.set_aside
@@ -288,37 +289,36 @@ class Engine:
         if self.set_aside:
             series = series[[not self._is_set_aside(row) for row in series.tolist()]]
         for model, mask in self._by_model(series):
-            verdicts = self._scorer(model.manifest.detector).flush(series[mask].astype(np.int32), model)
-            if verdicts is not None:
-                self._publish(verdicts, model)
+            forecasts = self._scorer(model.manifest.detector).flush(series[mask].astype(np.int32), model)
+            if forecasts is not None:
+                self._publish(forecasts, model)
 
-    def _publish(self, verdicts: Verdicts, model: Model) -> None:
-        frame, manifest = verdicts.frame, model.manifest
+    def _publish(self, forecasts: Forecasts, model: Model) -> None:
+        frame = forecasts.frame
         if not len(frame.series):
             return
-        kind = zlib.crc32(msgspec.json.encode([manifest.detector, manifest.calibration.settings], order="sorted")) + 1
-        watched = self._watch(verdicts, manifest.calibration, not manifest.channels, kind)
-        band = BAND_DEVIATIONS * verdicts.spread
+        evaluated, changes = self._evaluator(forecasts)
         scores = Scores(
             key=self._catalog.keys.rows.take(frame.series),
             model=model.name,
             time_ms=frame.time_ms,
-            score=watched.score,
-            warming_up=watched.warming_up,
-            alerting=watched.alerting,
+            score=evaluated.score,
+            warming_up=evaluated.warming_up,
+            alerting=evaluated.alerting,
             first_cell=frame.first_cell,
             channel=self._catalog.channel_names.rows.take(frame.channel),
             value=frame.value,
-            expected=verdicts.expected,
-            lower=verdicts.expected - band,
-            upper=verdicts.expected + band,
+            expected=evaluated.expected,
+            lower=evaluated.lower,
+            upper=evaluated.upper,
         )
         self._output.scores.append(scores)
-        self._output.alerts += self._anomalies.announce(watched.changes, verdicts, scores)
+        self._output.alerts += self._anomalies.announce(changes, forecasts, evaluated.blame, scores)
 
     def _own_tables(self) -> dict[str, Table]:
-        watched = {"watch.series": self._watch.series, "watch.channels": self._watch.channels}
-        return {"engine.series": self._series, **watched, **self._intake.tables()}
+        tables = {f"evaluator.{name}": table for name, table in self._evaluator.tables.items()}
+        tables |= {f"baseline.{name}": table for name, table in self._baseline.tables().items()}
+        return {"engine.series": self._series, **tables, **self._intake.tables()}
 
     def _tables(self) -> dict[str, Table]:
         tables = self._own_tables()
@@ -354,13 +354,19 @@ class Engine:
         self._silence.clock = msgspec.convert(document["clock"], Clock, str_keys=True)
         self._intake.order.wall_ms = self._silence.clock.wall_ms
         self._silence.open = dict(msgspec.convert(document["no_data_alerts"], list[tuple[int, tuple[Alert, int]]]))
-        self._anomalies.open = dict(msgspec.convert(document["anomaly_alerts"], list[tuple[int, Alert]]))
+        self._anomalies.open = dict(
+            msgspec.convert(document["anomaly_alerts"], list[tuple[int, dict[int, Alert]]], str_keys=True)
+        )
         for group, name in document["models"].items():
             self._switch(group, name)
         for detector in document["detectors"]:
             prefix = f"{entry(detector).state}."
             self._scorer(detector).make_room({name.removeprefix(prefix): rows for name, rows in stored.tables.items()})
         snapshot.fill(self._tables(), stored)
+        if stored.partial:
+            self._baseline.resume()
+        if stored.unscored is not None:
+            self._score(stored.unscored.take(np.flatnonzero(~np.isin(stored.unscored.series, unserved))))
         # The alerts of series that another engine takes over are that engine's to end.
         for row in unserved.tolist():
             if self._catalog.is_anothers(row):

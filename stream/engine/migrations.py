@@ -1,14 +1,21 @@
 """Each step brings a snapshot to the next format. Steps spell out their fields, so later code cannot change them."""
 
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from detectors.base import Frame
+from stream.engine import learned_in_1
 
-class Stored(NamedTuple):
+
+@dataclass
+class Stored:
     document: dict[str, Any]
     tables: dict[str, np.ndarray]  # record arrays, which may be the caller's: replace them, never write to them
+    partial: set[str] = field(default_factory=set)  # tables that lack fields, which start at zero
+    unscored: Frame | None = None  # samples that a detector held in a form that is gone
 
 
 def _changed(rows: np.ndarray, drop: Collection[str] = (), **new: tuple[Any, Any]) -> np.ndarray:
@@ -26,7 +33,7 @@ _TABLES_IN_1 = {"series": "engine.series", "intake.gates": "framing.gates", "int
 
 
 def _from_1(stored: Stored) -> None:
-    document, tables = stored
+    document, tables = stored.document, stored.tables
     for name in list(tables):
         owner, _, table = name.partition(".")
         tables[_TABLES_IN_1.get(name) or f"{_OWNERS_IN_1.get(owner, owner)}.{table}"] = tables.pop(name)
@@ -57,6 +64,10 @@ def _from_1(stored: Stored) -> None:
         **dict.fromkeys((*rewind, "leap_count", "leap_from_ms", "leap_to_ms"), ("i8", 0)),
     )
     tables["order.cells"] = _changed(tables["order.cells"], drop=["routed_ms"], least_span_ms=("f4", 0))
+
+    learned, stored.unscored = learned_in_1.convert(document, tables)
+    tables |= learned
+    stored.partial |= learned.keys()
 
 
 MIGRATIONS: dict[int, Callable[[Stored], None]] = {1: _from_1}

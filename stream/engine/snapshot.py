@@ -49,7 +49,11 @@ def fill(tables: dict[str, Table], stored: Stored) -> None:
         raise TocsinError(f"the checkpoint does not fit this tocsin: only one of them has the table {min(odd)}")
     for name, table in tables.items():
         rows, dtype = stored.tables[name], table.rows.dtype
-        if odd_fields := _fields(rows.dtype) ^ _fields(dtype):
+        if name in stored.partial:
+            odd_fields = {field for field in _fields(rows.dtype) if field[0] not in (dtype.names or ())}
+        else:
+            odd_fields = _fields(rows.dtype) ^ _fields(dtype)
+        if odd_fields:
             raise TocsinError(f"the checkpoint does not fit this tocsin: they differ in {name}.{min(odd_fields)[0]}")
         # The current layout also carries the alignment flag that compiled loops were built for.
         table.rows = rows.view(np.uint8).copy().view(dtype) if rows.dtype == dtype else rows

@@ -1,17 +1,14 @@
-"""What every registered detector must do. Each is given a model of its own kind and driven through the engine."""
-
-from functools import cache
+"""What every registered detector must do. Each one's shipped model is driven through the engine."""
 
 import numpy as np
 import pytest
 
 from detectors.model import Model
-from detectors.registry import DETECTORS, scorer_class, settings_of, shipped_model
+from detectors.registry import DETECTORS, settings_of, shipped_model
 from stream.engine.engine import Engine
 from stream.replay import replay, samples_of
 from stream.settings import Settings
 from tests.support.scoring import Result, noise, runner, score, series
-from trainer.fit import fit
 
 ROWS = 400
 
@@ -23,17 +20,9 @@ def plant(seed, name="plant", rows=ROWS):
     )
 
 
-@cache
-def model_of(detector):
-    if shipped_model(detector).manifest.detector == detector:
-        return shipped_model(detector)
-    settings = settings_of(detector, settings_of(detector, {}).TINY)
-    return fit([plant(1, "a", 1000), plant(2, "b", 1000)], detector, settings, start=None, steps=80)
-
-
 @pytest.fixture(params=DETECTORS)
 def model(request):
-    return model_of(request.param)
+    return shipped_model(request.param)
 
 
 def assert_equal(one, other):
@@ -109,7 +98,7 @@ def test_a_restored_engine_goes_on_as_if_unbroken(model):
 def test_the_future_is_not_used(model):
     history, changed = plant(0), plant(0)
     changed.values[300:] += 50
-    known = 300 - scorer_class(model.manifest.detector).look_ahead(model)
+    known = 300 - getattr(settings_of(model.manifest.detector, model.manifest.settings), "look_ahead", 0)
     plain, other = score(history, model=model).score, score(changed, model=model).score
     assert_equal(plain[:known], other[:known])
     assert other[300] > plain[300]

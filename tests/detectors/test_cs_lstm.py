@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from detectors.cs_lstm.branches import Branch
-from detectors.cs_lstm.lessons import denoised_targets
+from detectors.cs_lstm.dataset import denoised_targets
 from detectors.cs_lstm.network import CsLstm, WindowLstm
-from detectors.model import Calibration, Model
+from detectors.model import Model
 from detectors.network import answer
 from detectors.registry import settings_of, shipped_model
 from detectors.runner import Runner
@@ -44,7 +44,7 @@ def test_numpy_on_a_cpu_answers_as_torch_does(changes):
     torch.manual_seed(0)
     network = CsLstm(settings)
     weights = {name: tensor.normal_(std=0.1).numpy() for name, tensor in network.state_dict().items()}
-    about = {"settings": msgspec.to_builtins(settings), "calibration": Calibration(1, 1)}
+    about = {"settings": msgspec.to_builtins(settings)}
 
     def both(model, inputs):
         answered.append((Runner("cpu")(model, inputs), answer(network, "cpu", inputs)))

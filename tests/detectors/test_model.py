@@ -33,8 +33,7 @@ def test_shipped_weights_are_small_and_from_generated_series(detector):
         (lambda folder: (folder / WEIGHTS_FILE).write_bytes((folder / WEIGHTS_FILE).read_bytes()[:-9]), "truncated"),
         (lambda folder: (folder / WEIGHTS_FILE).unlink(), "is not a model"),
         (lambda folder: (folder / MANIFEST_FILE).write_bytes(b'{"format\xff'), "damaged manifest"),
-        (lambda folder: edit_manifest(folder, format_version=2), "has format 2"),
-        (lambda folder: edit_manifest(folder, calibration={"level": 1, "scale": 0}), "calibration"),
+        (lambda folder: edit_manifest(folder, format_version=3), "has format 3"),
         (lambda folder: edit_manifest(folder, settings={"context_width": 64}), "size mismatch"),
         (lambda folder: edit_manifest(folder, detector="oracle"), "unknown detector"),
     ],
@@ -49,6 +48,6 @@ def test_a_bad_model_is_refused_by_name(folder, damage, message, load):
 def test_weights_that_are_not_finite_are_refused():
     shipped = shipped_model("cs-lstm")
     weights = {name: array * np.nan for name, array in shipped.weights().items()}
-    broken = Model.build("nan", weights, detector="cs-lstm", settings={}, calibration=shipped.manifest.calibration)
+    broken = Model.build("nan", weights, detector="cs-lstm", settings={})
     with pytest.raises(ModelError, match="not finite"):
         load_network(broken)

@@ -10,14 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from detectors.errors import TocsinError
-from detectors.model import Calibration, Model, ModelError, TrainingRange
+from detectors.model import Model, ModelError, TrainingRange
 from stream import store as store_module
 from stream.store import Marks, ModelStore, Verdict
 
 
 def model(number=0):
     weights = {"w": np.full(1000, number, np.float32)}
-    return Model.build("new", weights, detector="cs-lstm", settings={}, calibration=Calibration(1.0, 0.5))
+    return Model.build("new", weights, detector="cs-lstm", settings={})
 
 
 def publish(store, number=0, group="g"):
@@ -132,7 +132,7 @@ def test_a_promotion_in_the_middle_of_pruning_is_spared_or_refused(tmp_path, mon
     [
         ("weights.safetensors", lambda content: content[:-1], "corrupt or truncated"),
         ("manifest.json", lambda content: content[:40], "damaged"),
-        ("manifest.json", lambda content: content.replace(b'version": 1', b'version": 2'), "format 2"),
+        ("manifest.json", lambda content: content.replace(b'version": 2', b'version": 3'), "format 3"),
     ],
 )
 def test_a_damaged_version_is_refused_by_name(tmp_path, file, change, cause):

@@ -28,7 +28,7 @@ def evaluate(*words):
 @pytest.fixture
 def file(tmp_path):
     """Among the test rows: an incident that shows two minutes late, one that never shows, and an unlabelled spike."""
-    return write(tmp_path / "pump.csv", [500, 1502, 2500], {500, *range(1500, 1505), 2000})
+    return write(tmp_path / "pump.csv", [500, 1502, 1503, 1504, 2500], {500, *range(1500, 1505), 2000})
 
 
 def test_only_test_rows_count_and_baselines_stand_beside_the_detector(file):

@@ -65,7 +65,7 @@ def truncate(folder):
 
 def reshape(folder):
     weights = {name: np.zeros((3, 3), np.float32) for name in SHIPPED.weights()}
-    Model.build("", weights, detector="cs-lstm", settings={}, calibration=SHIPPED.manifest.calibration).save(folder)
+    Model.build("", weights, detector="cs-lstm", settings={}).save(folder)
 
 
 @pytest.mark.parametrize(

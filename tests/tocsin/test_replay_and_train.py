@@ -40,7 +40,7 @@ def test_a_trained_model_and_rules_apply_in_replay(tmp_path, pump):
     assert "on 600 samples" in tocsin(tmp_path, "train", "pump.csv", "--out", "mine", "--steps", "5").stdout
     (tmp_path / "up.toml").write_text('[[rule]]\ndirection = "up"')
     assert (
-        "by mine (64 during warm-up). Alerts: 0."
+        "by mine (24 during warm-up). Alerts: 0."
         in tocsin(tmp_path, "replay", "pump.csv", "--model", "mine", "--config", "up.toml").stdout
     )
 

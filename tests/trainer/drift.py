@@ -24,6 +24,4 @@ def scrambled(model):
         name: array + rng.normal(size=array.shape).astype(array.dtype) for name, array in model.weights().items()
     }
     manifest = model.manifest
-    return Model.build(
-        "scrambled", weights, detector=manifest.detector, settings=manifest.settings, calibration=manifest.calibration
-    )
+    return Model.build("scrambled", weights, detector=manifest.detector, settings=manifest.settings)

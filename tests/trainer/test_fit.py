@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from detectors.errors import TocsinError
-from detectors.registry import settings_of, shipped_model
+from detectors.registry import settings_of, shipped_model, with_settings
 from tests.support.scoring import noise, score, series
-from trainer.calibrate import with_settings
 from trainer.fit import fit, starting_point
 from trainer.generator import generate
 from trainer.incidents import plant
@@ -56,13 +55,6 @@ def test_a_short_ordinary_history_leaves_the_scores_as_they_were():
     np.testing.assert_array_equal(score(history, model=tuned(history)).score, score(history).score)
 
 
-def test_kept_weights_that_read_a_longer_window_are_calibrated_afresh():
-    history, shipped = series(50 + np.random.default_rng(0).standard_t(3, 600)), shipped_model("cs-lstm")
-    model = fit([history], "cs-lstm", settings_of("cs-lstm", {"window": 128}), start=shipped, steps=5)
-    assert model.weights_file == shipped.weights_file
-    assert model.manifest.calibration != shipped.manifest.calibration
-
-
 def test_too_little_data_is_named():
     with pytest.raises(TocsinError, match="at least 150 values; the longest, pump, has 149"):
         tuned(series(noise(20), "fan"), series(np.r_[noise(149), [np.nan] * 99], "pump"))
@@ -78,13 +70,9 @@ def test_a_setting_that_shapes_the_weights_cannot_be_changed_for_scoring():
         with_settings(shipped_model("cs-lstm"), {"block": "8"})
 
 
-def test_changed_sampler_settings_are_recalibrated():
-    model = shipped_model("curriculum")
-    steps = model.manifest.calibration.settings["steps"] + 2
-    changed = with_settings(model, {"steps": str(steps)})
-    assert changed.weights_file == model.weights_file
-    assert changed.manifest.calibration.settings["steps"] == steps
-    assert changed.manifest.calibration.level != model.manifest.calibration.level
+def test_sampler_settings_can_be_changed_for_scoring():
+    changed = with_settings(shipped_model("curriculum"), {"steps": "3"})
+    assert (changed.weights_file, changed.manifest.settings["steps"]) == (shipped_model("curriculum").weights_file, 3)
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -1,13 +1,12 @@
 import numpy as np
 import pytest
 
-from detectors.model import Calibration
 from detectors.registry import settings_of, shipped_model
 from detectors.runner import Runner
 from stream.settings import Settings
 from tests.trainer.drift import drifting, scrambled
 from trainer.fit import fit
-from trainer.judge import TooLittleHistory, Trial
+from trainer.judge import TooLittleHistory, Trial, alerts_worse
 
 LIVE = shipped_model("cs-lstm")
 
@@ -28,7 +27,7 @@ def trial(histories):
 
 @pytest.fixture(scope="module")
 def better(trial):
-    return fit(trial.lessons, "cs-lstm", settings_of("cs-lstm", LIVE.manifest.settings), start=LIVE, steps=100)
+    return fit(trial.training, "cs-lstm", settings_of("cs-lstm", LIVE.manifest.settings), start=LIVE, steps=100)
 
 
 def test_a_model_that_learned_the_drift_wins_on_history_it_never_saw(trial, better):
@@ -43,25 +42,34 @@ def test_a_model_that_learned_the_drift_wins_on_history_it_never_saw(trial, bett
 
 def test_an_equal_model_does_not_win(trial):
     verdict = trial.judge(LIVE.with_manifest())
-    assert (verdict.won, verdict.reason) == (False, "it does not fit clearly better")
+    assert (verdict.won, verdict.reason) == (False, "it alerts no better, and does not fit clearly better")
     assert verdict.candidate == verdict.live
 
 
 def test_scrambled_weights_are_turned_down(trial):
     verdict = trial.judge(scrambled(LIVE))
     assert not verdict.won
-    assert "it fits worse" in verdict.reason
+    assert verdict.candidate.misfit > verdict.live.misfit
 
 
-@pytest.mark.parametrize(
-    ("calibration", "fault"),
-    [(Calibration(30, 5), "it catches fewer planted incidents"), (Calibration(0.01, 0.01), "alerts on new series")],
-)
-def test_a_better_fit_does_not_excuse_a_wrong_calibration(trial, better, calibration, fault):
-    verdict = trial.judge(better.with_manifest(calibration=calibration))
+def test_a_better_fit_does_not_excuse_worse_alerts(histories, better):
+    def unsure(model, inputs):
+        """The better model, which now and then has no idea how far off it is."""
+        outputs = Runner()(model, inputs)
+        if model is better:
+            outputs["forecast"][::2, :, 1] *= 1e3
+        return outputs
+
+    verdict = Trial(Settings(), histories, LIVE, unsure, np.random.default_rng(0)).judge(better)
+    assert verdict.candidate.misfit < verdict.live.misfit
     assert not verdict.won
-    assert fault in verdict.reason
-    assert "fit" not in verdict.reason
+    assert verdict.reason.startswith(("it catches fewer planted incidents", "it raises more alerts"))
+
+
+def test_training_is_undone_only_if_it_made_alerts_worse(histories, better):
+    assert alerts_worse(Settings(), histories, better, LIVE, 0) == ""
+    assert "catches fewer" in alerts_worse(Settings(), histories, scrambled(LIVE), LIVE, 0)
+    assert alerts_worse(Settings(), [drifting("short", 199, 200, 0)], scrambled(LIVE), LIVE, 0) == ""
 
 
 def test_what_was_under_an_alert_is_neither_learned_nor_judged(histories):
@@ -69,7 +77,7 @@ def test_what_was_under_an_alert_is_neither_learned_nor_judged(histories):
     values[1000:1005] += 100
     values[1800:1805] = 1e300
     trial = trial_on([histories[0]._replace(values=values)])
-    left_out = np.flatnonzero(np.isnan(trial.lessons[0].values))
+    left_out = np.flatnonzero(np.isnan(trial.training[0].values))
     assert set(range(1000, 1005)) <= set(left_out)
     assert len(left_out) < 150
     verdict = trial.judge(LIVE)

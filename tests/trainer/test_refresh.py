@@ -109,12 +109,17 @@ def test_every_detector_is_refreshed_from_the_shipped_model_and_then_from_its_ow
     assert second.live.misfit == pytest.approx(first.candidate.misfit, rel=0.2)
 
 
-def test_a_group_rolled_back_to_another_detectors_shipped_model_is_trained_afresh(tmp_path, monkeypatch):
+def test_a_group_rolled_back_to_another_detectors_shipped_model_is_trained_from_its_own(tmp_path, monkeypatch):
     store = ModelStore(str(tmp_path))
-    store.promote("tfcid", shipped_name("tfcid"))
+    store.promote("tfcid", shipped_name("curriculum"))
     monkeypatch.setattr(trainer, "fit", lambda _, detector, settings, *, start, **__: (detector, settings, start))
     live = trainer._serving(store, "tfcid", "tfcid")
-    assert trainer._fine_tune(live, "tfcid", [], 0, 1) == ("tfcid", settings_of("tfcid", {}), None)
+    assert live.name == "curriculum@shipped"
+    assert trainer._fine_tune(live, "tfcid", [], 0, 1) == (
+        "tfcid",
+        settings_of("tfcid", {}),
+        store.load("tfcid@shipped"),
+    )
 
 
 def test_a_winner_is_not_promoted_over_a_change_made_while_it_trained(settings, monkeypatch):
@@ -127,7 +132,7 @@ def test_a_winner_is_not_promoted_over_a_change_made_while_it_trained(settings, 
         return good
 
     monkeypatch.setattr(trainer, "fit", fit_during_a_rollback)
-    monkeypatch.setattr("trainer.judge._faults", lambda *_: [])
+    monkeypatch.setattr("trainer.judge._merits", lambda *_: ["it is better"])
     name, verdict = trainer.refresh(settings, "cs-lstm", seed=0)
     assert "changed meanwhile" in store.verdict(name).reason
     assert (verdict.won, store.live()) == (False, {"cs-lstm": SHIPPED})

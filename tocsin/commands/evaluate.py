@@ -15,12 +15,12 @@ if TYPE_CHECKING:
     from trainer.evaluation.report import Report
 
 _MEASURES = [
-    ("VUS-PR", "vus_pr", ".3f"),
+    ("alert F1", "alert_f1", ".3f"),
     ("alert precision", "alert_precision", ".3f"),
     ("alert recall", "alert_recall", ".3f"),
-    ("alert F1", "alert_f1", ".3f"),
     ("median delay, seconds", "median_delay_s", ",.0f"),
     ("false alerts per series-week", "false_alerts_per_series_week", ",.2f"),
+    ("VUS-PR", "vus_pr", ".3f"),
     ("NAB score", "nab_score", ".1f"),
     ("point-adjusted best F1 *", "point_adjusted_f1", ".3f"),
     ("delay F1 *", "delay_f1", ".3f"),

@@ -67,7 +67,6 @@ def show(
         "settings": ", ".join(f"{key}={value}" for key, value in manifest.settings.items()),
         "channels": ", ".join(manifest.channels) or "any",
         "trained on": _span(manifest.trained_on) if manifest.trained_on else "generated series",
-        "calibration": f"level {manifest.calibration.level:.3g}, scale {manifest.calibration.scale:.3g}",
         "checksum": manifest.checksum,
     }
     for title, fact in facts.items():

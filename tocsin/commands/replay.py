@@ -36,6 +36,8 @@ def replay(
     config: Config = None,
 ) -> None:
     """Score files without Kafka, and print the alerts."""
+    from msgspec.structs import replace
+
     from stream import replay as offline
     from stream.files.reader import read
     from stream.files.writers import AlertWriter, ScoreWriter, check_outputs
@@ -64,7 +66,9 @@ def replay(
                 alert_writer.write(output.alerts)
             if charts:
                 charts.write(output)
-            latest |= {alert.id: alert for alert in output.alerts}
+            for alert in output.alerts:
+                # The table has columns for its end, so it keeps the sentence that gives the cause.
+                latest[alert.id] = replace(alert, summary=latest.get(alert.id, alert).summary)
             for rejection in output.rejections:
                 rejected[rejection.cause] += 1
                 first_reasons.setdefault(rejection.cause, rejection.reason)
@@ -86,12 +90,10 @@ def choose_model(
 ) -> Model | None:
     """The model for all series, or None to let the rules choose."""
     from detectors.model import Model
-    from detectors.registry import shipped_model
+    from detectors.registry import shipped_model, with_settings
 
     if folder is None and not changes:
         return None
-    from trainer.calibrate import with_settings
-
     if folder is None:
         return with_settings(shipped_model(settings.detector), changes)
     model = Model.load(folder)

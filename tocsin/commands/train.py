@@ -24,7 +24,7 @@ def train(
     ] = None,
     config: Config = None,
 ) -> None:
-    """Fit and calibrate a model on files. It needs no labels."""
+    """Fit a model on files. It needs no labels."""
     from detectors.registry import settings_of
     from stream import replay as offline
     from stream.files.reader import read
@@ -37,6 +37,7 @@ def train(
         histories = offline.histories(read(files, file_options, note, on_progress), settings)
 
     from trainer.fit import fit, starting_point
+    from trainer.judge import alerts_worse
 
     start = starting_point(settings.detector, detector_settings)
     with progress_bar("training") as on_progress:
@@ -49,13 +50,19 @@ def train(
             steps=steps,
             on_progress=on_progress,
         )
+    kept = "Training did not clearly beat the shipped weights on held-out data"
+    if start and model.weights_file != start.weights_file:
+        with progress_bar("judging"):
+            fault = alerts_worse(settings, histories, model, start, seed)
+        if fault:
+            model, kept = model.with_weights_of(start), f"On held-out data, the trained model was worse: {fault}"
     model.save(out)
     used = model.manifest.trained_on
     assert used is not None
     if used.series < len(histories):
         note(f"{len(histories) - used.series:,} series were too short and were left out.")
     if start and model.weights_file == start.weights_file:
-        note("Training did not clearly beat the shipped weights on held-out data, so the model keeps those.")
+        note(f"{kept}. So the model keeps the shipped weights.")
     origin = start.name if start else "nothing"
     print(f"Trained {settings.detector} from {origin} on {used.samples:,} samples of {used.series:,} series: {out}")
 

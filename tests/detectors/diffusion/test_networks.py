@@ -118,7 +118,7 @@ def test_the_gpu_agrees_with_the_cpu(detector, changes, precision, tolerance):
 def batch_for(network, device=CPU):
     history = series({f"c{channel}": noise(300, channel) for channel in range(20)})
     history.values[::3, 0] = np.nan
-    return to_tensors(network.train().lessons([history], [history]).draw(np.random.default_rng(0), False, 1), device)
+    return to_tensors(network.train().dataset([history], [history]).draw(np.random.default_rng(0), False, 1), device)
 
 
 @pytest.mark.gpu

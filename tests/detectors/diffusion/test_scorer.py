@@ -8,11 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from detectors.base import Frame, Names
+from detectors.baseline.observer import DEFAULT_TOLERANCES, Baseline
 from detectors.diffusion.scorer import DiffusionScorer
-from detectors.model import ModelError
 from detectors.registry import settings_of, shipped_model
 from tests.support.scoring import MINUTE_MS, noise, runner, score, series
-from trainer.calibrate import with_settings
 from trainer.fit import fit
 from trainer.generator import wander
 
@@ -50,17 +49,24 @@ def frame_of(values, first_row=0, rows_of_channels=None, series_row=0):
     )
 
 
-def evidence_of(history, *stretches, scorer=None, rows_of_channels=None):
-    """Each stretch is a model and the row up to which it scores."""
+def scored(scorer, baseline, frame, model):
+    return scorer.score(frame, baseline.observe(frame, DEFAULT_TOLERANCES.repeat(len(frame.series))), model)
+
+
+def errors_of(history, *stretches, scorer=None, baseline=None, rows_of_channels=None):
+    """Each sample's largest error, in spreads. Each stretch is a model and the row up to which it scores."""
     order = range(len(history.channels)) if rows_of_channels is None else np.argsort(rows_of_channels)
     scorer = scorer or DiffusionScorer(Names([history.key], [history.channels[i] for i in order]), runner())
-    verdicts, start = [], 0
+    baseline, parts, start = baseline or Baseline(scorer.names), [], 0
     for model, end in stretches:
-        verdicts.append(scorer.score(frame_of(history.values[start:end], start, rows_of_channels), model))
+        parts.append(scored(scorer, baseline, frame_of(history.values[start:end], start, rows_of_channels), model))
         start = end
-    verdicts.append(scorer.flush(np.array([0]), model))
-    np.testing.assert_array_equal(np.concatenate([v.frame.time_ms for v in verdicts]), MINUTE_MS * np.arange(start))
-    return np.concatenate([v.evidence for v in verdicts])
+    parts.append(scorer.flush(np.array([0]), model))
+    np.testing.assert_array_equal(np.concatenate([part.frame.time_ms for part in parts]), MINUTE_MS * np.arange(start))
+    errors = [np.nan_to_num(np.abs(part.frame.value - part.mean) / part.spread) for part in parts]
+    return np.concatenate(
+        [np.maximum.reduceat(e, p.frame.first_cell[:-1]) for e, p in zip(errors, parts, strict=True) if len(e)]
+    )
 
 
 @pytest.mark.parametrize("kind", ["shipped", "curriculum", "tfcid"])
@@ -117,9 +123,9 @@ def test_the_shipped_model_scores_any_width(width):
     assert result.fired[0].channels[0].channel in history.channels[-culprits.shape[1] :]
 
 
-def test_a_tfcid_series_without_a_model_is_scored_by_the_shipped_one_and_says_so():
+def test_a_tfcid_series_without_a_model_is_scored_by_its_shipped_one():
     outputs = score(pump(200), detector="tfcid").outputs
-    assert {part.model for output in outputs for part in output.scores} == {"curriculum@shipped"}
+    assert {part.model for output in outputs for part in output.scores} == {"tfcid@shipped"}
 
 
 @settings(derandomize=True, max_examples=8, deadline=None)
@@ -129,25 +135,26 @@ def test_sampled_scores_depend_neither_on_cuts_nor_on_rows(cuts, rows_of_channel
     model = model.with_manifest(settings=model.manifest.settings | {"steps": 2, "samples": 2, "start": "noise"})
     history = pump(150)
     history.values[:80, 1], history.values[::7, 0], history.values[120:130, 2] = np.inf, np.inf, np.nan
-    cut = evidence_of(history, *((model, end) for end in [*sorted(cuts), 150]), rows_of_channels=rows_of_channels)
-    np.testing.assert_allclose(cut, evidence_of(history, (model, 150)), rtol=1e-4, atol=1e-4)
+    cut = errors_of(history, *((model, end) for end in [*sorted(cuts), 150]), rows_of_channels=rows_of_channels)
+    np.testing.assert_allclose(cut, errors_of(history, (model, 150)), rtol=1e-4, atol=1e-4)
 
 
 def test_a_series_goes_on_after_a_flush():
     history = pump(200)
     scorer = DiffusionScorer(Names([history.key], history.channels), runner())
-    evidence_of(history, (SHIPPED, 101), scorer=scorer)
+    baseline = Baseline(scorer.names)
+    errors_of(history, (SHIPPED, 101), scorer=scorer, baseline=baseline)
     assert scorer.flush(np.array([0]), SHIPPED) is None
-    later = scorer.score(frame_of(history.values[101:], 101), SHIPPED)
+    later = scored(scorer, baseline, frame_of(history.values[101:], 101), SHIPPED)
     assert later.frame.time_ms[0] == 101 * MINUTE_MS
-    assert len(later.evidence) >= 99 - scorer.look_ahead(SHIPPED)
-    assert np.isfinite(later.evidence).all()
+    assert len(later.frame.time_ms) >= 99 - settings_of("curriculum", {}).look_ahead
+    assert np.isfinite(later.mean).all()
 
 
 def test_a_forgotten_series_leaves_nothing_behind():
     history = pump(200)
     scorer = DiffusionScorer(Names([history.key], history.channels), runner())
-    evidence_of(history, (trained("curriculum"), 200), scorer=scorer)
+    errors_of(history, (trained("curriculum"), 200), scorer=scorer)
     scorer.forget(np.array([0]), np.arange(3))
     assert not any(any(table.rows.tobytes()) for table in scorer.tables().values())
 
@@ -155,21 +162,9 @@ def test_a_forgotten_series_leaves_nothing_behind():
 def test_a_change_of_model_needs_no_warm_up_and_makes_no_burst():
     far_sighted = SHIPPED.with_manifest(settings=SHIPPED.manifest.settings | {"hop": 28})
     history = pump(500)
-    # The series' own model has another idea of its centre than its first samples gave.
-    history.values[:100] += [6, 0, 180]
-    evidence = evidence_of(history, (far_sighted, 250), (trained("tfcid"), 400), (SHIPPED, 500))
-    assert np.isfinite(evidence[64:]).all()
-    assert evidence[220:].max() < 1.5 * evidence_of(pump(500), (trained("tfcid"), 500)).max() + 0.5
-
-
-def test_a_model_knows_its_own_series_from_the_first_sample():
-    history = pump(100)
-    history.values[:, 0] += 60
-    assert evidence_of(history, (trained("curriculum"), 100))[:20].min() > 2
-
-
-def test_the_same_series_under_another_name_needs_no_warm_up():
-    assert np.isfinite(evidence_of(pump(50, "pump-test"), (trained("curriculum"), 50))).all()
+    errors = errors_of(history, (far_sighted, 250), (trained("tfcid"), 400), (SHIPPED, 500))
+    assert (errors[64:] > 0).all()
+    assert errors[220:].max() < 1.5 * errors_of(pump(500), (trained("tfcid"), 500)).max() + 0.5
 
 
 def test_another_series_with_the_same_channels_is_not_held_to_that_ones_levels():
@@ -178,17 +173,6 @@ def test_another_series_with_the_same_channels_is_not_held_to_that_ones_levels()
     assert not score(other, model=trained("curriculum")).fired
 
 
-def test_other_sampler_settings_move_the_calibration():
-    changed = with_settings(trained("curriculum"), {"steps": 3, "start": "noise"}).manifest.calibration
-    assert changed.settings["steps"] == 3
-    assert changed.level > 1.05 * trained("curriculum").manifest.calibration.level
-
-
-def test_a_model_whose_norms_do_not_match_its_channels_is_refused_by_name():
-    with pytest.raises(ModelError, match="model curriculum does not fit"):
-        score(pump(100), model=trained("curriculum").with_manifest(channels=["flow", "rpm"]))
-
-
 def test_the_shipped_weights_are_small_and_have_seen_no_real_series():
     assert len(SHIPPED.weights_file) < 2_000_000
-    assert (SHIPPED.manifest.trained_on, SHIPPED.manifest.channels, SHIPPED.weights()["norms"].size) == (None, [], 0)
+    assert (SHIPPED.manifest.trained_on, SHIPPED.manifest.channels) == (None, [])

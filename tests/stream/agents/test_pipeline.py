@@ -155,7 +155,7 @@ def test_a_promotion_switches_the_model_and_one_that_does_not_load_is_refused_on
     assert instance.metric("tocsin_model_info", group="pumps", model="pumps@v1") == 1
     wait_for(lambda: list(Path(deployment.settings.model_store).glob("leases/*@pumps@v1")), "a lease")
 
-    about = {"detector": "cs-lstm", "settings": shipped.manifest.settings, "calibration": shipped.manifest.calibration}
+    about = {"detector": "cs-lstm", "settings": shipped.manifest.settings}
     store.promote("pumps", store.add("pumps", Model.build("bad", {"other": np.ones(1, np.float32)}, **about)))
     wait_for(lambda: instance.metric("tocsin_models_refused"), "the refusal")
     assert model_now() == "pumps@v1"

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from stream.engine.alerts import summarise
+from detectors.baseline.channel import USUAL
+from detectors.evidence.terms import ERROR
+from stream.engine import summaries
 from stream.events import Culprit
 from tests.support.scoring import MINUTE_MS, START_MS, noise, score, series
 
@@ -83,4 +85,7 @@ def test_a_closed_gate_suspends_alerts_and_learning():
     ],
 )
 def test_a_summary_has_the_digits_that_matter(channel, numbers, summary):
-    assert summarise("pump", {"site": "a"}, Culprit(channel, *numbers, 1.0)) == summary
+    assert (
+        summaries.firing("pump", {"site": "a"}, Culprit(channel, *numbers, 1.0), ERROR, np.zeros((), USUAL), True, 0)
+        == summary
+    )

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from detectors.base import NEW_NORMAL_SAMPLES
 from tests.support.scoring import DAY, MINUTE_MS, START_MS, WEEK, daily, noise, score, series
 
 SEEDS = [0, 1, 2]
@@ -76,7 +75,7 @@ def test_uneven_series_are_scored(seed, steps_ms):
     values = 50 + noise(1500, seed)
     values[[700, 1300]] += 20
     result = score(series(values, time_ms=time_ms))
-    assert result.column("alerting")[[700, 1300]].all()
+    assert {alert.started_at for alert in result.fired} >= set(time_ms[[700, 1300]])
     assert len(result.fired) <= 2 + 0.5 * np.ptp(time_ms) / MINUTE_MS / WEEK
 
 
@@ -103,7 +102,7 @@ def test_a_spike_is_caught_on_any_offset_and_scale(seed, offset, scale):
     assert result.fired_rows == [800]
     # Rounding can tip the choice between two equally good matches.
     unmoved = score(values).score
-    assert np.abs(result.score - unmoved).mean() < 0.01
+    assert np.quantile(np.abs(result.score - unmoved), 0.98) < 0.02
     assert result.score[800] == pytest.approx(unmoved[800], rel=0.1)
 
 
@@ -113,7 +112,7 @@ def test_a_huge_value_stays_finite_and_does_not_blind(seed, row):
     values[row] = 1e300
     values[[700, DAY + 500, 2 * DAY + 900]] += 15
     result = score(values)
-    assert result.fired_rows == [500] * (row == 500) + [700, DAY + 500, 2 * DAY + 900]
+    assert result.fired_rows == [row] * (row >= 30) + [700, DAY + 500, 2 * DAY + 900]
     assert np.isfinite(result.score).all()
     assert np.isfinite(result.column("upper")[100:]).all()
 
@@ -124,14 +123,14 @@ def test_a_lasting_shift_is_one_alert_that_ends_as_the_new_normal(seed, shift, h
     values = daily(7 * DAY, height) + noise(7 * DAY, seed)
     start = 3 * DAY + 500
     values[start:] += shift
-    values[start + 400] += 20
+    values[[start + 400, start + 2 * DAY]] += 20 * np.sign(shift), 20
     result = score(values)
-    assert near(result.fired_rows, start, 3 * DAY) == [start, start + 400]
+    assert near(result.fired_rows, start, 3 * DAY) == [start, start + 400, start + 2 * DAY]
     ended = next(
         alert for alert in result.alerts if alert.ended_at and alert.started_at == START_MS + start * MINUTE_MS
     )
     assert ended.end_reason == "new_normal"
-    assert NEW_NORMAL_SAMPLES <= (ended.ended_at - ended.started_at) / MINUTE_MS <= NEW_NORMAL_SAMPLES + 30
+    assert DAY <= (ended.ended_at - ended.started_at) / MINUTE_MS <= DAY + 30
 
 
 @pytest.mark.parametrize("apart", [1, 2, 10, 40])
@@ -139,7 +138,7 @@ def test_two_spikes_in_a_row_both_score_high(seed, apart):
     values = 50 + noise(1000, seed)
     values[[800, 800 + apart]] += 15
     result = score(values)
-    assert result.score[800 + apart] > max(1, 0.8 * result.score[800])
+    assert result.score[800 + apart] > max(1.2, 0.8 * result.score[800])
     assert result.column("upper")[800 + apart] < 60
 
 
@@ -225,7 +224,8 @@ def test_changes_are_judged_alike_at_other_intervals(seed, step_s, change):
     values = 100 - 30 * np.cos(2 * np.pi * local) + noise(len(days), seed)
     values += {"clock": 0, "climb": 20 * np.clip((days - 7.1) * 4, 0, 1), "shift": 15 * (days > 7.1)}[change]
     rows = near(score(series(values, step_ms=step_s * 1000)).fired_rows, int(7.1 * DAY), DAY)
-    # On a rising day, a climb can pass for a clock change for a while, and so alert a second time.
+    # Until the wave turns, a climb on its rising side is the very values that a clock change gives. The alert may then
+    # end, and a second says that the series has left the shifted day too.
     assert len(rows) in {"clock": (0, 1), "climb": (1, 2), "shift": (1,)}[change]
 
 
@@ -265,7 +265,8 @@ def test_the_score_returns_to_rest_after_an_incident(seed):
     values = 50 + noise(3000, seed)
     values[2000] += 1e6
     found = score(values).score
-    assert found[2000] > 1 > found[2060] > 2 * np.median(found[1000:2000]) > np.median(found[2400:])
+    assert found[2000] > 1 > found[2001:].max()
+    assert np.median(found[2010:2100]) < 2 * np.median(found[1000:2000])
 
 
 def test_a_nightly_job_stays_quiet_through_a_weekend_whose_mornings_look_late(seed):

@@ -7,8 +7,7 @@ from tests.support.scoring import DAY, WEEK, noise, score
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_false_alerts_keep_to_their_budget_and_incidents_are_caught(kind):
-    # The benchmark's full run has the numbers to check the default budget too.
-    budgets = (1.0, 4.0)
+    budgets = (0.25, 1.0, 4.0)
     for budget, found in zip(budgets, measure(kind, series=10, weeks=2, budgets=budgets), strict=True):
         assert found.false_per_week <= 2 * budget
         assert found.caught_share >= 0.85
@@ -36,4 +35,4 @@ def test_bursts_that_come_all_day_long_stop_alerting():
     rng = np.random.default_rng(0)
     values = 5 + noise(WEEK) + (rng.random(WEEK) < 0.005) * rng.uniform(100, 300, WEEK)
     values[9000] = 1e5
-    assert [row for row in score(values).fired_rows if row > 4 * DAY] == [9000]
+    assert [row for row in score(values).fired_rows if row > 2 * DAY] == [9000]

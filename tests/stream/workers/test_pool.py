@@ -62,7 +62,7 @@ def test_a_batch_that_keeps_failing_says_why_and_harms_no_other(pool, batch):
 
 def test_a_model_that_does_not_fit_is_refused_by_name(pool):
     manifest = shipped_model("cs-lstm").manifest
-    about = {"detector": "cs-lstm", "settings": manifest.settings, "calibration": manifest.calibration}
+    about = {"detector": "cs-lstm", "settings": manifest.settings}
     with pytest.raises(ModelError, match="pumps@v3 does not fit"):
         pool.load(Model.build("pumps@v3", {"other": np.ones(3, np.float32)}, **about))
 

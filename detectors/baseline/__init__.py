@@ -1,0 +1,1 @@
+"""What is normal for a channel. Every detector starts from it, and every lasting fault is judged against it."""

@@ -1,0 +1,1 @@
+"""From a baseline and a forecast to how unusual a sample is. `terms` lists the kinds of evidence."""
