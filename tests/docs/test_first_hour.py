@@ -46,7 +46,7 @@ def test_the_guide_leads_to_an_alert(bootstrap, tmp_path):
         subprocess.run(python(sender), check=True, timeout=LIMIT_S)
         assert "Sent 300 samples" in tocsin("produce")
         with (tmp_path / "heard").open("w") as heard, running(subprocess.Popen(python(subscriber), stdout=heard)):
-            for said in ("firing queue_depth{host=mq-2} is 2000", "resolved queue_depth{host=mq-1} is 900"):
+            for said in ("firing queue_depth{host=mq-2} is 2000", "resolved queue_depth{host=mq-1} recovered"):
                 wait_for(lambda said=said: said in (tmp_path / "heard").read_text(), said)
         assert "queue_depth{host=mq-2} is 2000" in tocsin("alerts")
         assert "Nothing is wrong" in tocsin("status")
