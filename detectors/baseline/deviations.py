@@ -148,5 +148,5 @@ def follow(state: Any, tracks: np.ndarray, value: float, related: bool, budget: 
     if away and not state.away:
         acceptance.begin(state, state.last_ms, value, usual)
     state.away = away
-    state.slot_away |= tracks[DISTANCE].phase != HOME and tracks[DISTANCE].duration > 0
+    state.slot_away |= durations.has_lasted(tracks[DISTANCE])
     _learn(state, value, step, own_step, floor)

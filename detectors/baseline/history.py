@@ -166,7 +166,7 @@ def end_day(state: Any, level: float, scratch: np.ndarray) -> None:
 
 @seldom
 def end_slot(state: Any, slot: int, away_slots: int, reach: float) -> None:
-    """Go on to a later slot. A fault has lasted `away_slots`, and is kept only as far out as `reach`."""
+    """Go on to a later slot. A fault has lasted `away_slots`. A value is kept only as far out as `reach`."""
     count, value, daily = state.slot_count, np.nan, state.slot_origin + state.guesses[NOW, DAY]
     if count:
         sort(state.slot_values, count)
@@ -177,8 +177,7 @@ def end_slot(state: Any, slot: int, away_slots: int, reach: float) -> None:
                 state.gain_sum + gain * (away_slots < OUTVOTED_DAYS * DAY_SLOTS),
                 state.gain_count + 1,
             )
-        if state.slot_away:
-            value = state.slot_origin + clip(value - state.slot_origin, reach)
+        value = state.slot_origin + clip(value - state.slot_origin, reach)
         if away_slots >= OUTVOTED_DAYS * DAY_SLOTS:
             value = daily
     spoken_for = slot - state.slot <= 1 + BRIDGED_INTERVALS * state.interval_ms / (SLOT_MINUTES * MINUTE_MS)

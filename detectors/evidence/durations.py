@@ -226,6 +226,12 @@ def _follow_episode(track: Any, duration: int, passed: bool, least: float, gauge
         _end_episode(track)
 
 
+@lean
+def has_lasted(track: Any) -> bool:
+    """Whether it is in an episode that is more than a spike."""
+    return track.phase != HOME and (track.duration > 0 or abs(track.medians[1]) > track.size / 2)
+
+
 @seldom
 def describe(track: Any) -> tuple[float, int, bool]:
     """Of an episode: its deviation of late, for how many samples that has lasted, and whether it grows steadily."""

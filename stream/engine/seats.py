@@ -7,7 +7,7 @@ import numpy as np
 from detectors.baseline.channel import LARGEST
 from detectors.compiled import argmax, clip, lean, seldom
 from detectors.evidence.durations import HOME, as_score
-from detectors.evidence.terms import DISTANCE, ERROR, RELATION, STUCK
+from detectors.evidence.terms import DISTANCE, ERROR, LIVELINESS, RELATION, STUCK
 from stream.engine import alert_state, stuck
 from stream.engine.alert_state import CALM, ENDING, FIRING, IDLE, SEATS, SUSPENDED, WRONG
 
@@ -17,6 +17,8 @@ STILL_WRONG = 0.65
 APART_SAMPLES = 25
 # Its score is this many times the scores since, which fade by this factor per sample.
 STAND_OUT, FADE = 4.0, 0.95
+# Or it jumps this many times as far as its channel has been in the open alerts.
+LARGER = 2.0
 # A slow deviation began about this many times as long ago as it has been out of the ordinary.
 UNDER_WAY = 2.0
 
@@ -107,7 +109,9 @@ def _follow_alert(tables: Any, forecasts: Any, sample: int, seat: int, cells: np
             part.blame += blame
             alert.peak = max(alert.peak, out.score[sample] if latest else blame)
             distance = abs(clip(value, LARGEST) - out.expected[cell])
-            if distance >= part.worst:
+            # A channel that is stuck or still is no worse for being far from its usual value.
+            is_still = mine == WRONG and own.cause in (STUCK, LIVELINESS) and part.worst > 0
+            if distance >= part.worst and not is_still:
                 part.worst, part.time_ms, part.value = distance, time_ms, value
                 part.expected, part.lower, part.upper = out.expected[cell], out.lower[cell], out.upper[cell]
     return verdict
@@ -149,7 +153,13 @@ def advance(
             unowned = cell
     # An alert that only waits for its time to resolve takes the next fault as its own.
     apart = state.since_onset >= APART_SAMPLES > alerts[state.latest].calm_count
-    is_jump = jumped >= 0 and score >= max(news_from, 1, STAND_OUT * state.lately * (state.open > 0))
+    is_jump = jumped >= 0 and score >= max(news_from, 1)
+    if is_jump and state.open and score < STAND_OUT * state.lately:
+        # Scores grow slowly, so under a large fault only its size can show that another is larger.
+        row, worst = frame.channel[jumped], 0.0
+        for part in tables.parts[row * SEATS : (row + 1) * SEATS]:
+            worst = max(worst, part.worst)
+        is_jump = 0 < LARGER * worst < abs(clip(frame.value[jumped], LARGEST) - cells[jumped - first].mean)
     lead, cause = (jumped, ERROR) if is_jump else (unowned, cells[unowned - first].cause if unowned >= 0 else 0)
     if lead >= 0:
         parts = tables.parts[frame.channel[lead] * SEATS : (frame.channel[lead] + 1) * SEATS]

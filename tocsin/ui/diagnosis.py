@@ -87,7 +87,7 @@ def diagnose(watcher: Watcher) -> Iterator[Finding]:
         yield Finding(False, "Only anomalous scores are published, so other series and warm-up cannot be seen here.")
     elif (warming_up := watcher.warming_up()) > WARMING_SHARE * series:
         text = f"{warming_up:,} of {series:,} series {'is' if warming_up == 1 else 'are'} warming up"
-        yield Finding(False, f"{text}, which takes about 65 samples. Until then a series cannot alert.")
+        yield Finding(False, f"{text}, which takes 25 samples. Until then a series cannot alert.")
     elif not has_scores and not lately and survey.instances and survey.records(survey.inputs):
         yield Finding(False, "No score has been published lately. Is input still sent? Does a rule `ignore` it?")
     if watcher.scores_passed_over:

@@ -20,7 +20,7 @@ def find_statuses(candidates: list[str], naming: list[str], columns: Columns, ti
     doubted = [name for name in doubted if name in stated or len(columns[name].unique()) > 1]
     if not doubted:
         return []
-    rows = len(time_ms)
+    rows, timed = len(time_ms), ~np.isnan(time_ms)  # a row of totals has no time, and no status
     series = combined_codes([columns[name] for name in naming + candidates if name not in doubted], rows)
     codes = {name: combined_codes([columns[name]], rows) for name in doubted}
 
@@ -34,7 +34,7 @@ def find_statuses(candidates: list[str], naming: list[str], columns: Columns, ti
         split = _paired(series, codes[name])
         # Where two series share their times, every other change of the column takes no time.
         shares_times = 4 * (steps_ms[changed] == 0).sum() > changed.sum()
-        comes_back = changed.sum() > split.max() - series.max()
+        comes_back = changed.sum() > len(np.unique(split[timed])) - len(np.unique(series[timed]))
         if not shares_times and (name in stated or (comes_back and _keeps_the_beat(steps_ms, changed))):
             statuses.append(name)
         else:

@@ -169,3 +169,31 @@ def test_a_young_series_alerts_on_a_jump_of_40_deviations(detector, row):
     values = 50 + noise(200)
     values[row : row + 10] += 40
     assert score(values, detector=detector).fired_rows == [row]
+
+
+@pytest.mark.parametrize("second", [0, 3000])
+@pytest.mark.parametrize("step_s", [60, 300])
+def test_a_far_larger_fault_in_the_same_channel_is_a_second_alert(second, step_s):
+    hour = 3600 // step_s
+    values, start = 100 + 2 * noise(240 * hour), 200 * hour
+    values[start : start + 14 * hour] += 40
+    values[start + 6 * hour : start + 7 * hour] = second
+    result = score(series(values, step_ms=1000 * step_s))
+    assert [row * 60 // step_s for row in result.fired_rows] == [start, start + 6 * hour]
+    assert not result.column("alerting")[start + 18 * hour :].any()
+
+
+@pytest.mark.parametrize("huge", [2.0**32, 1e300])
+def test_hours_of_huge_values_leave_the_usual_day_as_it_was(huge):
+    values, start = daily(13 * DAY, 20)[::5] + 2 * noise(13 * DAY // 5), 9 * 288 + 120
+    values[start : start + 36] = huge
+    [alert] = ends(score(series(values, step_ms=5 * MINUTE_MS)), 3 * DAY)
+    assert (row_of(alert.ended_at), alert.end_reason) == (5 * (start + 36), "recovered")
+
+
+@pytest.mark.parametrize("day", [3, 5])
+def test_an_outage_in_the_first_week_gets_three_days_too(day):
+    values = np.ones(10 * 288)
+    values[day * 288 + 100 :] = 0
+    [alert] = ends(score(series(values, step_ms=5 * MINUTE_MS)), 0)
+    assert row_of(alert.ended_at) - row_of(alert.started_at) == pytest.approx(3 * DAY, abs=30)

@@ -59,6 +59,11 @@ def test_a_status_does_not_split_a_series_but_a_label_does(cells_of, name, times
     assert len(series(cells_of(text, labels=(name,)))) == 2
 
 
+def test_a_row_of_totals_does_not_turn_a_status_into_a_label(cells_of):
+    text = table("time,mode,v", range(0, 3600, 60), ["run"] * 30 + ["fault"] * 4 + ["run"] * 26, ROWS)
+    assert len(series(cells_of(text + "Total,,1770\n"))) == 1
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_statuses_among_labels_whatever_their_names_and_the_order(cells_of, seed):
     rng, offset_s = random.Random(seed), 7 * (seed % 2)
