@@ -113,5 +113,5 @@ class CsLstmScorer(Scorer):
             },
         )
         for name in widths:
-            _scatter(memories[name], channels, np.require(outputs[name], requirements="CW"))
+            _scatter(memories[name], channels, np.require(outputs[name], requirements=["C", "W"]))
         return outputs["forecast"]

@@ -39,7 +39,7 @@ INBOX_BYTES = 1 << 20
 # A checkpoint waits until this much state has been paid for by each value since the last. A score event is twice the
 # size, so checkpoints write less than scores do, and a recovery replays about 140 samples of each series.
 STATE_BYTES_PER_VALUE = 80
-GUESSED_SERIES_BYTES = 12_000
+GUESSED_SERIES_BYTES = 13_500
 # Or until a replay would keep a slow detector busy for this long, or have this many hours of ticks to read.
 SLOW_REPLAY_S = 30
 MAX_CHECKPOINT_AGE_S = 4 * 3600
