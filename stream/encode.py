@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from stream.events import Alert, Rejection, Scores
+from stream.events import Alert, Incident, Rejection, Scores
 from stream.samples import Samples, parse_key
 
 # JSON spells a control character with six bytes, and the whole must stay under Kafka's default limit of 1 MB.
@@ -66,8 +66,8 @@ class Encoder:
         )
         return list(map(self._encode, events))
 
-    def event(self, event: Alert | Rejection) -> bytes:
-        if isinstance(event, Alert):
+    def event(self, event: Alert | Incident | Rejection) -> bytes:
+        if not isinstance(event, Rejection):
             return self._encode(event if self.format == "json" else decode_event(msgspec.json.encode(event)))
         fields = {key: value for key, value in msgspec.structs.asdict(event).items() if value is not None}
         fields["reason"] = event.reason[:MAX_REASON_CHARACTERS]
@@ -150,5 +150,5 @@ def _by_channel(names: list[str], cells: Iterable[Any], widths: np.ndarray) -> I
 
 
 def decode_event(message: bytes) -> dict[str, Any]:
-    """A score, alert or rejection, in either format."""
+    """A score, alert, incident or rejection, in either format."""
     return (msgspec.json if message[:1] == b"{" else msgspec.msgpack).decode(message, type=dict[str, Any])

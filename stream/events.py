@@ -1,12 +1,19 @@
 """What comes out of the engine. docs/messages.md describes each field for subscribers."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import msgspec
 import numpy as np
 
 from detectors.base import cells_of
+
+if TYPE_CHECKING:
+    from stream.incidents.pulse import Pulse
+
+AlertKind = Literal["anomaly", "no_data", "limit", "forecast"]
+EndReason = Literal["recovered", "new_normal", "suspended", "returned", "expired"]
+Severity = Literal["info", "warning", "error", "critical"]
 
 
 class Scores(NamedTuple):
@@ -46,14 +53,38 @@ class Alert(msgspec.Struct, kw_only=True):
     name: str
     labels: dict[str, str]
     state: Literal["firing", "resolved"]
-    kind: Literal["anomaly", "no_data"]
+    kind: AlertKind
     started_at: int
     fired_at: int
     ended_at: int | None = None
-    end_reason: Literal["recovered", "new_normal", "suspended", "returned", "expired"] | None = None
+    end_reason: EndReason | None = None
     peak_score: float | None = None
     model: str | None = None
     channels: list[Culprit] = []
+    summary: str
+    severity: Severity = "warning"
+    runbook: str | None = None
+    full_at: int | None = None
+
+
+class Suspect(msgspec.Struct):
+    name: str
+    labels: dict[str, str]
+
+
+class Incident(msgspec.Struct, kw_only=True):
+    id: str
+    state: Literal["firing", "updated", "resolved"]
+    started_at: int
+    fired_at: int
+    updated_at: int
+    ended_at: int | None = None
+    end_reason: EndReason | None = None
+    labels: dict[str, str]
+    series: Annotated[list[Suspect], msgspec.Meta(min_length=1)]
+    series_count: int
+    severity: Severity
+    runbook: str | None = None
     summary: str
 
 
@@ -71,3 +102,5 @@ class Output:
     scores: list[Scores] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
+    pulses: list[Pulse] = field(default_factory=list)
+    incidents: list[Incident] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""What the alerts topic adds up to: the alerts that are firing, and those that ended last."""
+"""What the alerts topic or the incidents topic adds up to: those that are firing, and those that ended last."""
 
 import hashlib
 from collections import Counter, OrderedDict
@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
+from aiokafka.structs import TopicPartition
 
 from stream.encode import decode_event
-from stream.events import Alert
-from stream.kafka.wire import Fetched
+from stream.events import Alert, Incident, Suspect
+from stream.kafka.reading import to_end
+from stream.kafka.wire import Fetched, Wire
 from stream.samples import series_key
 
 REMEMBERED_ENDINGS = 20_000
@@ -20,8 +22,8 @@ def series_id(key: bytes) -> str:
     return hashlib.sha256(key).hexdigest()[:16]
 
 
-def series_of(alert: Alert) -> str:
-    return series_id(series_key(alert.name, alert.labels))
+def series_of(subject: Alert | Suspect) -> str:
+    return series_id(series_key(subject.name, subject.labels))
 
 
 class Place(NamedTuple):
@@ -32,56 +34,79 @@ class Place(NamedTuple):
     published_ms: int
 
 
-class Entry(NamedTuple):
-    alert: Alert  # its latest event
-    series: str
+class Entry[Event: Alert | Incident = Alert](NamedTuple):
+    event: Event  # its latest
+    opening: Event  # and its first
+    series: str  # of an incident, the one that led it at first
     first: Place
     latest: Place
     overlaps: bool = False  # it fired while its series had another open alert of its kind
 
     @property
     def is_firing(self) -> bool:
-        return self.alert.state == "firing"
+        return self.event.state != "resolved"
 
 
-class Ledger:
-    def __init__(self) -> None:
-        self.firing: dict[str, Entry] = {}  # by id, as are the ended
-        self.ended: OrderedDict[str, Entry] = OrderedDict()
+class Ledger[Event: Alert | Incident = Alert]:
+    def __init__(self, kind: type[Event]) -> None:
+        self.firing: dict[str, Entry[Event]] = {}  # by id, as are the ended
+        self.ended: OrderedDict[str, Entry[Event]] = OrderedDict()
+        self._kind = kind
         self._open: Counter[tuple[str, str]] = Counter()  # by series and kind
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[Entry[Event]]:
         yield from self.firing.values()
         yield from self.ended.values()
 
-    def read(self, fetched: Fetched) -> list[Entry]:
+    async def catch_up(self, wire: Wire, topic: str) -> None:
+        """Read all that the topic holds now."""
+        for partition in range(wire.partition_count(topic)):
+            async for fetched in to_end(wire, TopicPartition(topic, partition), 0, topic):
+                self.read(fetched)
+
+    def read(self, fetched: Fetched) -> list[Entry[Event]]:
         """Returns what changed. Repeats after a crash change nothing, and nor do other people's messages."""
         records, changes = fetched.records, []
         for value, offset, ms in zip(records.values, records.offsets.tolist(), records.times_ms.tolist(), strict=True):
             try:
-                alert = msgspec.convert(decode_event(value or b""), Alert)
+                event = msgspec.convert(decode_event(value or b""), self._kind)
             except ValueError, RecursionError:
                 continue
-            changes += self.add(alert, Place(fetched.place.partition, offset, ms))
+            changes += self.add(event, Place(fetched.place.partition, offset, ms))
         return changes
 
-    def add(self, alert: Alert, place: Place) -> list[Entry]:
-        if alert.id in self.ended or (alert.state == "resolved" and alert.ended_at is None):
+    def add(self, event: Event, place: Place) -> list[Entry[Event]]:
+        if event.id in self.ended or (event.state == "resolved" and event.ended_at is None):
             return []
-        series = series_of(alert)
-        kind, known = (series, alert.kind), self.firing.get(alert.id)
-        entry = known or Entry(alert, series, place, place, overlaps=kind in self._open)
-        if alert.state == "firing":
-            if known:
+        if known := self.firing.get(event.id):
+            if event.state == "firing" or _is_stale(event, known.event):
                 return []
-            self.firing[alert.id] = entry
-            self._open[kind] += 1
-            return [entry]
-        if self.firing.pop(alert.id, None):
-            self._open[kind] -= 1
-            if not self._open[kind]:
-                del self._open[kind]
-        entry = self.ended[alert.id] = entry._replace(alert=alert, latest=place)
-        if len(self.ended) > REMEMBERED_ENDINGS:
-            self.ended.popitem(last=False)
+            entry = known._replace(event=event, latest=place)
+        else:
+            series = _series_of(event)
+            entry = Entry(event, event, series, place, place, overlaps=(series, _kind_of(event)) in self._open)
+        kind = entry.series, _kind_of(event)
+        self._open[kind] += entry.is_firing - bool(known)
+        if not self._open[kind]:
+            del self._open[kind]
+        if entry.is_firing:
+            self.firing[event.id] = entry
+        else:
+            self.firing.pop(event.id, None)
+            self.ended[event.id] = entry
+            if len(self.ended) > REMEMBERED_ENDINGS:
+                self.ended.popitem(last=False)
         return [entry]
+
+
+def _series_of(event: Alert | Incident) -> str:
+    return series_of(event if isinstance(event, Alert) else event.series[0])
+
+
+def _kind_of(event: Alert | Incident) -> str:
+    return event.kind if isinstance(event, Alert) else event.id
+
+
+def _is_stale(event: Alert | Incident, known: Alert | Incident) -> bool:
+    are_incidents = isinstance(event, Incident) and isinstance(known, Incident)
+    return are_incidents and event.state == "updated" and event.updated_at <= known.updated_at  # type: ignore[union-attr]

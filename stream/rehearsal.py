@@ -16,6 +16,7 @@ from stream.formats.inputs import Input
 from stream.formats.registry import decoder_for
 from stream.kafka.batches import pack, unpack
 from stream.records import Block, Progress, Record, Tick
+from stream.rules import Rule
 from stream.samples import Samples, series_key
 from stream.settings import Settings
 from stream.texts import Texts
@@ -27,8 +28,9 @@ def rehearse(detectors: Iterable[str], infer: Infer) -> None:
     keys = Texts.of([series_key("x", {})]).take(zeros[:1])
     samples = Samples(keys, ["value"], zeros, zeros, time_ms, np.sin(time_ms), zeros > 0, time_ms)
     records: list[Record] = [Block.of(samples, 1), Tick(1, {"x": 1}, [Progress("x", 0, 60_000, 1)])]
+    rules = [Rule.model_validate({"limit": {"above": 2}})]
     for detector in detectors:
-        Engine(Settings.model_construct(detector=detector), infer).process(records)
+        Engine(Settings.model_construct(detector=detector, rule=rules), infer, pulses=True).process(records)
     unpack(pack([b""], 0, [b""], partitions=2)[0][1], 0)
 
 

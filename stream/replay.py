@@ -12,6 +12,7 @@ from stream.engine.engine import FILE_SENT_MS, Engine
 from stream.engine.intake import Intake
 from stream.engine.shaping import Shaper
 from stream.events import Output
+from stream.incidents.tracker import Tracker
 from stream.records import Block
 from stream.samples import Samples
 from stream.settings import Settings
@@ -19,13 +20,30 @@ from stream.texts import Texts
 
 
 def replay(
-    chunks: Iterable[Samples], settings: Settings, model: Model | None = None, infer: Infer | None = None
+    chunks: Iterable[Samples],
+    settings: Settings,
+    model: Model | None = None,
+    infer: Infer | None = None,
+    *,
+    incidents: bool = False,
 ) -> Iterator[Output]:
-    """Score chunks that have each series in time order from one to the next. Without a `model`, rules choose."""
-    engine, shaper = Engine(settings, infer or Runner(), model=model), Shaper(settings.rules())
+    """Score chunks that have each series in time order from one to the next. Without a `model`, rules choose.
+
+    `incidents` come last, since any chunk may hold a series that begins earlier than all before it.
+    """
+    engine, shaper = Engine(settings, infer or Runner(), model=model, pulses=incidents), Shaper(settings.rules())
+    tracker = Tracker(settings.false_pages_per_week)
+
+    def tracked(output: Output) -> Output:
+        for pulse in output.pulses:
+            tracker.take(pulse)
+        return output
+
     for chunk in chunks:
-        yield engine.process_file_chunk(shaper.apply(chunk))
-    yield engine.finish()
+        yield tracked(engine.process_file_chunk(shaper.apply(chunk)))
+    last = tracked(engine.finish())
+    last.incidents = tracker.finish()
+    yield last
 
 
 def histories(chunks: Iterable[Samples], settings: Settings, *, shaped: bool = False) -> list[History]:

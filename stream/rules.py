@@ -13,9 +13,12 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Fiel
 
 from detectors.errors import TocsinError
 from detectors.registry import DEFAULT_DETECTOR, DETECTORS
+from stream.events import Severity
 
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 DAY_MS = 86_400_000
+CHANNEL_KEYS = ("limit", "full", "direction", "min_deviation", "min_relative_deviation", "severity", "runbook")
+_PATTERNS = {"name", "labels", "channel"}
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DURATION_PART = r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d|w)\s*"
 
@@ -60,6 +63,29 @@ class Gate(_Section):
         if self.above is not None and self.below is not None and self.above >= self.below:
             raise ValueError("no value is both `above` and `below` these, so the gate would never open")
         return self
+
+
+class Limit(_Section):
+    """It alerts on values beyond these bounds."""
+
+    above: float | None = None
+    below: float | None = None
+    lasting: Duration = Field(timedelta(0), alias="for")
+
+    @model_validator(mode="after")
+    def _has_a_bound(self) -> Limit:
+        if self.above is None and self.below is None:
+            raise ValueError("a limit needs `above` or `below`")
+        if self.above is not None and self.below is not None and self.above < self.below:
+            raise ValueError("every value is `above` or `below` these, so the limit would always alert")
+        return self
+
+
+class Full(_Section):
+    """It alerts on a value that will rise to `at` within this time; or fall to it, if `at` is not above 0."""
+
+    at: float
+    within: Duration = Field(timedelta(hours=4), ge=timedelta(seconds=1))
 
 
 class Maintenance(_Section):
@@ -112,6 +138,11 @@ class Policy(_Section):
     fire_after: Duration = timedelta(0)
     resolve_after: Duration | None = None
     accept_after: Literal["never"] | Duration | None = None
+    page: Literal["auto", "always", "never"] = "auto"
+    severity: Severity = "warning"
+    runbook: str | None = Field(default=None, pattern=r"^https?://\S+$", max_length=2000)
+    limit: Limit | None = None
+    full: Full | None = None
     ignore: bool = False
     no_data: bool = True
     no_data_after: Duration | None = None
@@ -139,6 +170,15 @@ class Rule(Policy):
 
     name: str = "*"
     labels: dict[str, str] = {}
+    channel: str | None = None
+
+    @model_validator(mode="after")
+    def _suits_a_channel(self) -> Rule:
+        if self.channel is not None and (odd := self.model_fields_set - {*_PATTERNS, *CHANNEL_KEYS}):
+            raise ValueError(
+                f"`{min(odd)}` is for a whole series; a rule with `channel` sets {', '.join(CHANNEL_KEYS)}"
+            )
+        return self
 
     def matches(self, name: str, labels: dict[str, str]) -> bool:
         # A rule that joins metrics also governs the series it makes of them, which have only the labels in `join_on`.
@@ -158,13 +198,19 @@ class Rules:
         self._policies: dict[tuple[int, ...], Policy] = {}
         self.groups()
 
-    def policy(self, name: str, labels: dict[str, str]) -> Policy:
-        matched = tuple(index for index, rule in enumerate(self.rules) if rule.matches(name, labels))
+    def policy(self, name: str, labels: dict[str, str], channel: str | None = None) -> Policy:
+        """Of a series, or of one of its channels."""
+        matched = tuple(
+            index
+            for index, rule in enumerate(self.rules)
+            if rule.matches(name, labels)
+            and (rule.channel is None or (channel is not None and fnmatchcase(channel, rule.channel)))
+        )
         if matched not in self._policies:
             chosen = {
                 key: getattr(self.rules[index], key)
                 for index in matched
-                for key in self.rules[index].model_fields_set - {"name", "labels"}
+                for key in self.rules[index].model_fields_set - _PATTERNS
             }
             # A group belongs to one detector, so a series for which another rule chooses another detector leaves it.
             if self.groups().get(chosen.get("group", "")) != chosen.get("detector", self.defaults.detector):

@@ -8,12 +8,13 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, FilePath, HttpUrl, SecretStr, ValidationError, field_validator
+from pydantic import BaseModel, Field, FilePath, HttpUrl, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from detectors.errors import TocsinError
 from detectors.registry import DEFAULT_DETECTOR
 from stream.formats.inputs import Input
+from stream.routes import Route
 from stream.rules import Duration, Policy, Rule, Rules
 
 DEFAULT_CONFIG = Path("tocsin.toml")
@@ -72,14 +73,20 @@ class Settings(BaseSettings):
     ui_url: HttpUrl | None = None  # where people reach it
 
     # Delivery. A URL may hold a secret.
+    deliver: Literal["incidents", "alerts"] = "incidents"
     alertmanager_url: SecretStr | None = None  # or several, with commas between them
     webhook_url: SecretStr | None = None
+    slack_url: SecretStr | None = None
+    pagerduty_key: SecretStr | None = None
+    pagerduty_url: HttpUrl = HttpUrl("https://events.pagerduty.com/v2/enqueue")
+    route: list[Route] = []
     webhook_wait: Duration = Field(timedelta(seconds=5), le=timedelta(minutes=5))
     notify_max_age: Duration = Field(timedelta(minutes=15), ge=timedelta(minutes=1))
 
     # Scoring
     detector: str = DEFAULT_DETECTOR
     false_alerts_per_week: float = Field(Policy.model_fields["false_alerts_per_week"].default, gt=0, le=1000)
+    false_pages_per_week: float = Field(1, gt=0, le=1000)
     reorder_wait: Duration = timedelta(seconds=2)
     expire_after: Duration = timedelta(days=7)
     max_series: int = Field(DEFAULT_MAX_SERIES, gt=0)
@@ -115,6 +122,9 @@ class Settings(BaseSettings):
         return Rules(self.rule, Policy(detector=self.detector, false_alerts_per_week=self.false_alerts_per_week))
 
 
+_TABLES: dict[object, type[BaseModel]] = {"rule": Rule, "input": Input, "route": Route}
+
+
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     """Flags that are None were not given."""
     config = config or (Path(os.environ["TOCSIN_CONFIG"]) if "TOCSIN_CONFIG" in os.environ else None)
@@ -138,7 +148,7 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
             place = " ".join(f"#{part + 1}" if isinstance(part, int) else part for part in fault["loc"])
             cause = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"].removeprefix("Value error, ")
             if fault["type"] == "extra_forbidden":
-                known = (Rule if key == "rule" else Input if key == "input" else Settings).model_fields
+                known = _TABLES.get(key, Settings).model_fields
                 cause += "".join(
                     f"; did you mean {near}?" for near in get_close_matches(str(fault["loc"][-1]), known, 1)
                 )

@@ -1,4 +1,4 @@
-"""The demo: a broker, the pipeline, a generated plant, and its alerts on the terminal."""
+"""The demo: a broker, the pipeline, a generated plant, and its alerts and incidents on the terminal."""
 
 import asyncio
 import os
@@ -21,7 +21,7 @@ from stream.settings import Settings
 from stream.workers.pool import Pool
 from tocsin.broker import Broker
 from tocsin.demo_plant import MISHAP_EVERY_S, plant_samples
-from tocsin.following import alert_line, follow_alerts
+from tocsin.following import event_line, follow_events
 from tocsin.sending import native_topic, send
 from tocsin.ui.server import serve_page
 
@@ -56,9 +56,13 @@ def run_demo(port: int, duration_s: float | None) -> None:
                 def is_over() -> bool:
                     return over.is_set() or time.monotonic() > ends
 
-                for event in follow_alerts(settings, is_over=is_over):
-                    console.print(alert_line(event))
+                for event in follow_events(settings, "alerts", is_over=is_over):
+                    console.print(event_line(event))
                     ends = min(ends, max(due, time.monotonic() + 1))
+
+            def print_incidents() -> None:
+                for event in follow_events(settings, "incidents", is_over=over.is_set):
+                    console.print("[reverse]INCIDENT[/]", event_line(event))
 
             def show_page() -> None:
                 asyncio.run(serve_page(settings, lambda url: console.print(f"The web page is at {url}\n"), over.is_set))
@@ -74,6 +78,7 @@ def run_demo(port: int, duration_s: float | None) -> None:
             with ThreadPoolExecutor() as threads:
                 jobs = [
                     threads.submit(then_stop, print_alerts),
+                    threads.submit(then_stop, print_incidents),
                     threads.submit(then_stop, show_page),
                     threads.submit(then_stop, lambda: send_plant(settings, over)),
                 ]

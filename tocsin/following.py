@@ -1,18 +1,20 @@
-"""Reading the alerts topic, for people."""
+"""Reading alerts and incidents, for people."""
 
+import json
 from collections.abc import Callable, Iterator
-from contextlib import closing
-from typing import Any
+from contextlib import closing, suppress
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 from kafka import TopicPartition
 from kafka.errors import KafkaError
+from rich.console import Console
 from rich.text import Text
 
 from detectors.errors import TocsinError
 from stream.encode import decode_event
-from stream.events import Alert
+from stream.events import Alert, Incident
 from stream.kafka import clients
 from stream.kafka.topics import Topics, ensure_topics, own_configs
 from stream.settings import Settings
@@ -20,15 +22,29 @@ from tocsin.commands.console import printable
 
 # A crash repeats only its last moments.
 REMEMBERED_EVENTS = 100_000
+STATES = {"firing": ("fired_at", "bold red"), "updated": ("updated_at", "yellow"), "resolved": ("ended_at", "green")}
 
 
-def follow_alerts(
-    settings: Settings, *, only_new: bool = False, wait: bool = True, is_over: Callable[[], bool] = bool
+type Kind = Literal["alerts", "incidents"]
+
+
+def print_events(settings: Settings, kind: Kind, only_new: bool, wait: bool, as_json: bool) -> None:
+    console = Console(soft_wrap=True)
+    with suppress(KeyboardInterrupt):
+        for event in follow_events(settings, kind, only_new=only_new, wait=wait):
+            if as_json:
+                print(json.dumps(event), flush=True)
+            else:
+                console.print(event_line(event))
+
+
+def follow_events(
+    settings: Settings, kind: Kind, *, only_new: bool = False, wait: bool = True, is_over: Callable[[], bool] = bool
 ) -> Iterator[dict[str, Any]]:
-    """Alert events, without repeats. Unless told to `wait` for more, it ends with those that exist now."""
-    topic = Topics.of(settings).alerts
+    """Events, without repeats. Unless told to `wait` for more, it ends with those that exist now."""
+    topic = getattr(Topics.of(settings), kind)
     count = ensure_topics(settings, {topic: own_configs(settings)[topic]})[topic]
-    places, seen = [TopicPartition(topic, partition) for partition in range(count)], dict[tuple[str, str], None]()
+    places, seen = [TopicPartition(topic, partition) for partition in range(count)], dict[tuple[Any, ...], None]()
     try:
         with closing(clients.consumer(settings)) as consumer:
             consumer.assign(places)
@@ -39,11 +55,11 @@ def follow_alerts(
                 for record in (record for records in consumer.poll(500).values() for record in records):
                     try:
                         event = decode_event(record.value or b"")
-                        alert = msgspec.convert(event, Alert, strict=False)
+                        msgspec.convert(event, Alert if kind == "alerts" else Incident, strict=False)
                     except msgspec.DecodeError:
                         continue  # someone else's message
-                    if (alert.id, alert.state) not in seen:
-                        seen[alert.id, alert.state] = None
+                    if (identity := (event["id"], event["state"], event.get("updated_at"))) not in seen:
+                        seen[identity] = None
                         yield event
                     if len(seen) > REMEMBERED_EVENTS:
                         seen = dict.fromkeys(list(seen)[REMEMBERED_EVENTS // 2 :])
@@ -51,12 +67,12 @@ def follow_alerts(
         raise TocsinError(f"cannot read {topic}: {error}") from None
 
 
-def alert_line(event: dict[str, Any]) -> Text:
-    is_firing = event["state"] == "firing"
-    moment = np.datetime64(event["fired_at" if is_firing else "ended_at"], "ms").astype("datetime64[s]")
+def event_line(event: dict[str, Any]) -> Text:
+    field, style = STATES[event["state"]]
+    moment = np.datetime64(event[field], "ms").astype("datetime64[s]")
     return Text.assemble(
         (f"{moment}Z ", "dim"),
-        (f"{event['state']:<9}", "bold red" if is_firing else "green"),
+        (f"{event['state']:<9}", style),
         printable(event["summary"]),
-        ("" if is_firing else f" ({event['end_reason']})", "dim"),
+        (f" ({event['end_reason']})" if event["state"] == "resolved" else "", "dim"),
     )

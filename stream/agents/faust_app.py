@@ -52,6 +52,7 @@ log = structlog.get_logger()
 class Member(Protocol):
     async def route(self, fetch: Any) -> None: ...
     async def score(self, fetch: Any) -> None: ...
+    async def track(self, fetch: Any) -> None: ...
     async def revoked(self) -> None: ...
     async def assigned(self, places: set[TopicPartition], generation: int) -> None: ...
     def fail(self, error: BaseException) -> None: ...
@@ -141,7 +142,8 @@ class App(faust.App):
         # Faust insists on a name here, but a pattern may match nothing yet.
         source = self.topic(*inputs or ["none"])
         source.topics = self._input_names = tuple(inputs)
-        self._channels = {name: self.loop.create_future() for name in ("route", "score")}
+        self._channels = {name: self.loop.create_future() for name in ("route", "score", "track")}
+        self._agent_of = {self._samples_topic: "score", Topics.of(settings).pulses: "track"}
 
         @self.agent(source, name="route")
         async def route(stream: Any) -> None:
@@ -150,6 +152,11 @@ class App(faust.App):
         @self.agent(self.topic(self._samples_topic), name="score")
         async def score(stream: Any) -> None:
             await self._serve("score", stream, member.score)
+
+        # The group does not deal out the pulses topic: it goes with the log's first partition.
+        @self.agent(self.channel(), name="track")
+        async def track(stream: Any) -> None:
+            await self._serve("track", stream, member.track)
 
     async def _serve(self, name: str, stream: Any, handle: Callable[[Any], Awaitable[None]]) -> None:
         self._channels[name].set_result(stream.channel)
@@ -203,7 +210,7 @@ class App(faust.App):
         """
         delivery = _Delivery(fetch, self.loop.create_future())
         try:
-            channel = await asyncio.shield(self._channels["score" if place.topic == self._samples_topic else "route"])
+            channel = await asyncio.shield(self._channels[self._agent_of.get(place.topic, "route")])
             await channel.put(delivery)
             await delivery.handled
         finally:

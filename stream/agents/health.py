@@ -74,6 +74,7 @@ class Health:
             getattr(metrics, count).set(sum(getattr(partition.census, count) for partition in partitions))
         metrics.warming_up.set(sum(partition.warming_up_count for partition in partitions))
         metrics.stalled.set(len(instance.guard.stalled))
+        metrics.open_incidents.set(instance.incidents.open_count if instance.incidents else 0)
         metrics.unreadable.set(len(instance.unreadable))
         metrics.lag.clear()
         metrics.models.clear()

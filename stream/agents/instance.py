@@ -7,10 +7,11 @@ from contextlib import suppress
 
 import structlog
 from aiokafka.errors import KafkaError
-from aiokafka.structs import TopicPartition
+from aiokafka.structs import OffsetAndMetadata, TopicPartition
 
 from detectors.compiled import explaining_waits
 from stream.agents.faust_app import HIDDEN, App
+from stream.agents.incident_agent import IncidentAgent
 from stream.agents.lane import Lane
 from stream.agents.metrics import Metrics
 from stream.agents.outbox import Outbox
@@ -21,7 +22,7 @@ from stream.agents.sources import Source
 from stream.agents.stalls import PROBE_EVERY_S, ROUND_S, Position, StallGuard, note_stall
 from stream.kafka.fetcher import Cursor, Fetch, Fetcher
 from stream.kafka.topics import match_inputs, named_inputs
-from stream.kafka.wire import Wire
+from stream.kafka.wire import Fetched, Wire
 from stream.rehearsal import rehearse
 from stream.settings import Settings
 from stream.workers.pool import SLOW_TIMEOUT_FACTOR, Pool
@@ -72,6 +73,8 @@ class Instance:
             spawn=self._spawn,
         )
         self._app: App | None = None
+        self.incidents: IncidentAgent | None = None
+        self._tracking: asyncio.Task[None] | None = None
 
     @property
     def app(self) -> App:
@@ -125,6 +128,7 @@ class Instance:
                 await asyncio.wait_for(self.scorer.prune(), 1)
         for task in self._chores:
             task.cancel()
+        self._stop_tracking()
         await self.scorer.close()
         await asyncio.gather(*self._chores, return_exceptions=True)
         if self._app:
@@ -148,6 +152,20 @@ class Instance:
     async def score(self, fetch: Fetch[Cursor]) -> None:
         self.scorer.receive(fetch)
 
+    async def track(self, fetched: Fetched) -> None:
+        if self.incidents:
+            await self.incidents.receive(fetched)
+
+    def _start_tracking(self, commit: OffsetAndMetadata | None) -> None:
+        self._stop_tracking()
+        self.incidents = IncidentAgent(self.settings, self.wire, self.outbox, commit)
+        self._tracking = self._spawn(self.incidents.run(self.app.deliver))
+
+    def _stop_tracking(self) -> None:
+        if self._tracking:
+            self._tracking.cancel()
+        self.incidents = self._tracking = None
+
     async def revoked(self) -> None:
         """Engines stay: most partitions come straight back."""
         if self.stopping and self._settled.is_set():
@@ -159,17 +177,21 @@ class Instance:
             await self._drain()
             await self._commit()
         self.generation = None
+        self._stop_tracking()
         self.outbox.lease.hold_until(0)
 
     async def assigned(self, places: set[TopicPartition], generation: int) -> None:
         if self.scorer.supply.closed.is_set():
             return
         await self._match_inputs()
-        commits = await self.app.committed({*places, *self.scorer.places(), *self.router.places()})
+        pulses = IncidentAgent.place_of(self.settings)
+        commits = await self.app.committed({pulses, *places, *self.scorer.places(), *self.router.places()})
         await self.scorer.own(places, commits)
         self._assignment = places
         self.router.own({place for place in self._input_places() if commits.get(place) is not HIDDEN}, commits)
         log_partitions = sorted({lane.number for lane in self.scorer.lanes})
+        if 0 in log_partitions:
+            self._start_tracking(commits.get(pulses))
         log.info("assigned", input_partitions=len(self.router.sources), log_partitions=log_partitions)
         self.generation = generation
         await self._commit()
@@ -210,10 +232,14 @@ class Instance:
         for key, lane in lanes.items():
             own_limit_s = limit_s + inference_s * lane.inferring
             positions[key] = Position(lane.place, lane.offset, lane.cursor.end_offset, own_limit_s)
+        if agent := self.incidents:
+            positions[agent.place] = Position(agent.place, agent.offset, agent.end_offset, limit_s)
         if due := self.guard.restarts_due(positions):
             stalled = sorted({"{} [{}]".format(*positions[reader].place) for reader in due})
             log.error("input waits and makes no progress; restarting the work on it", partitions=stalled)
             self._metrics.restarts.inc()
+            if self.incidents and self.incidents.place in due:
+                self._start_tracking(self.incidents.commit())
             await self._restart([lanes[key] for key in lanes if due.get(key)])
 
     async def _restart(self, stalled_again: list[Lane]) -> None:
@@ -246,6 +272,8 @@ class Instance:
             if generation is None:
                 return
             offsets = self.router.commits() | self.scorer.commits()
+            if self.incidents:
+                offsets[self.incidents.place] = self.incidents.commit()
             noted = {
                 place: note_stall(offsets[place], one) for place, one in self.guard.stalled.items() if place in offsets
             }

@@ -245,7 +245,9 @@ class Lane:
         call = self._scoring.decode(entries)
         self._latest_call = range(entries[0].offset, entries[call.taken - 1].offset + 1)
         output = self._scoring.process_warily(call) if is_wary else self._scoring.process(call)
-        return call, self._shared.outbox.parcel(output) if is_new else Parcel()
+        if not is_new:
+            return call, Parcel()
+        return call, self._shared.outbox.parcel(output, self._scoring.report(output, self._latest_call.stop))
 
     async def _reconcile(self) -> None:
         assert self._scoring is not None
@@ -257,6 +259,7 @@ class Lane:
         if alerts and reconciler is self._reconciler and outbox.lease.is_held():
             ended = sum(alert.state == "resolved" for alert in alerts)
             self._log.warning("correcting the alerts topic", ended=ended, fired=len(alerts) - ended)
+            self._scoring.engine.note_corrections(alerts)
             await outbox.send(await self._in_thread(outbox.parcel, Output(alerts=alerts)))
         elif alerts:
             self._reconcile_anew()

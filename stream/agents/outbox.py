@@ -11,7 +11,9 @@ import numpy as np
 from stream.agents.metrics import Metrics
 from stream.encode import Encoder
 from stream.events import Output, Rejection
+from stream.incidents.pacing import Report
 from stream.kafka.batches import MAX_VALUE_BYTES
+from stream.kafka.pulses import encode_report
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Batch, Wire
 from stream.samples import parse_key, series_key
@@ -25,6 +27,7 @@ class Parcel:
     batches: list[Batch] = field(default_factory=list)
     scored: int = 0
     alerts: Counter[tuple[str, str]] = field(default_factory=Counter)
+    incidents: Counter[str] = field(default_factory=Counter)
     rejected: Counter[str] = field(default_factory=Counter)
 
 
@@ -58,7 +61,7 @@ class Outbox:
         self._encoder = Encoder(settings.output_format)
         self._only_anomalous = settings.publish_scores == "anomalous"
 
-    def parcel(self, output: Output) -> Parcel:
+    def parcel(self, output: Output, report: Report | None = None) -> Parcel:
         """Thread-safe."""
         parcel, rejections = Parcel(), list(output.rejections)
         keys: list[bytes] = []
@@ -76,6 +79,13 @@ class Outbox:
         parcel.batches += self._wire.batches(
             self._topics.rejected, list(map(self._encoder.event, rejections)), partition=0
         )
+        if output.incidents:
+            keys = [incident.id.encode() for incident in output.incidents]
+            messages = list(map(self._encoder.event, output.incidents))
+            parcel.batches += self._wire.batches(self._topics.incidents, messages, keys)
+            parcel.incidents.update(incident.state for incident in output.incidents)
+        if report:
+            parcel.batches += self._wire.batches(self._topics.pulses, encode_report(report), partition=0)
         parcel.alerts.update((alert.kind, alert.state) for alert in output.alerts)
         parcel.rejected.update(rejection.cause for rejection in rejections)
         return parcel
@@ -105,6 +115,8 @@ class Outbox:
         metrics.scored.inc(parcel.scored)
         for (kind, state), count in parcel.alerts.items():
             metrics.alerts.labels(kind, state).inc(count)
+        for state, count in parcel.incidents.items():
+            metrics.incidents.labels(state).inc(count)
         for cause, count in parcel.rejected.items():
             metrics.rejected.labels(cause).inc(count)
         for place, batch in parcel.batches:

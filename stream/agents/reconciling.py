@@ -29,7 +29,7 @@ class Published:
     def __init__(self, wire: Wire, topic: str, layout: Layout) -> None:
         self.read_s = 0.0  # on the monotonic clock: all that was acknowledged before then has been read
         self._wire, self._topic, self._layout = wire, topic, layout
-        self._ledger, self._offsets = Ledger(), defaultdict[int, int](int)
+        self._ledger, self._offsets = Ledger(Alert), defaultdict[int, int](int)
         self._firing: dict[int, dict[str, Entry]] = {number: {} for number in range(layout.partitions)}
 
     async def catch_up(self) -> None:
@@ -43,17 +43,17 @@ class Published:
 
     def note(self, changes: Iterable[Entry]) -> None:
         for entry in changes:
-            firing = self._firing[self._partition_of(entry.alert)]
+            firing = self._firing[self._partition_of(entry.event)]
             if entry.is_firing:
-                firing[entry.alert.id] = entry
+                firing[entry.event.id] = entry
             else:
-                firing.pop(entry.alert.id, None)
+                firing.pop(entry.event.id, None)
 
     def missing(self, partition: int, open_alerts: Iterable[Alert]) -> list[Alert]:
         """The events that would make the topic agree with these alerts of a partition. Thread-safe."""
         firing, known = self._firing[partition].copy(), {alert.id: alert for alert in open_alerts}
         unheard = [alert for alert in known.values() if alert.id not in firing and alert.id not in self._ledger.ended]
-        orphans = [_expired(entry) for entry in firing.values() if entry.alert.id not in known]
+        orphans = [_expired(entry) for entry in firing.values() if entry.event.id not in known]
         return orphans + [alert for alert in unheard if self._partition_of(alert) == partition]
 
     def _partition_of(self, alert: Alert) -> int:
@@ -66,7 +66,7 @@ def is_about_input(alert: Alert) -> bool:
 
 def _expired(entry: Entry) -> Alert:
     """Its times are the samples' own, which may be long past. So it lasted for as long as it stood in the topic."""
-    return resolve(entry.alert, entry.alert.fired_at + max(0, now_ms() - entry.first.published_ms), "expired")
+    return resolve(entry.event, entry.event.fired_at + max(0, now_ms() - entry.first.published_ms), "expired")
 
 
 class Reconciler:

@@ -21,12 +21,14 @@ from stream.agents.supply import Supply
 from stream.engine.engine import Engine
 from stream.engine.shaping import Shaper
 from stream.events import Alert, Output, Rejection
+from stream.incidents.pacing import Report
+from stream.incidents.pulse import Pulse
 from stream.kafka import checkpoints
 from stream.kafka.log import LogError, decode_record
 from stream.kafka.topics import Topics
 from stream.kafka.wire import now_ms
 from stream.records import Block, Record
-from stream.rules import Policy
+from stream.rules import Policy, milliseconds
 from stream.samples import describe, parse_key
 from stream.settings import Settings
 
@@ -35,6 +37,7 @@ CALL_VALUES = 60_000
 SLOW_CALL_VALUES = 2000  # so that a slow detector, too, publishes and commits every few seconds
 SLOW_SHARE = 0.25  # of `max_series` and `max_channels`, where there are both lanes
 SET_ASIDE_MS = 3_600_000
+REPORT_MS = 1500
 
 log = structlog.get_logger()
 
@@ -105,7 +108,7 @@ class Scoring:
         self._rules = settings.rules()
         self._shaper = Shaper(self._rules)
         self.slow_seconds, self._call_values = 0.0, SLOW_CALL_VALUES if role.is_slow else CALL_VALUES
-        self.inferring = False
+        self.inferring, self._reported_ms, self._pulse = False, 0, Pulse()
         arrays, self.extras = checkpoints.from_chunks(chunks) if chunks else (None, checkpoints.Extras())
         self.engine = self._new_engine(arrays, set(self.extras.set_aside))
 
@@ -164,6 +167,18 @@ class Scoring:
         self.engine = self._new_engine(before, set(set_aside))
         return self.process(call)
 
+    def report(self, output: Output, offset: int) -> Report | None:
+        """For the incident agent, after the records below `offset`. With little to tell, it waits for a later call."""
+        clock, role, pulse = self.engine.clock, self._role, self._pulse
+        for part in output.pulses:
+            pulse.extend(part)
+        if not (pulse.signs or pulse.births or pulse.deaths) and clock.wall_ms - self._reported_ms < REPORT_MS:
+            return None
+        self._reported_ms, self._pulse = clock.wall_ms, Pulse()
+        through_ms = max(clock.ordered_ms - milliseconds(self._settings.reorder_wait), 0)
+        lane = f"{role.name} {role.number}", role.partitions * role.is_first, (clock.wall_ms, offset, 0)
+        return Report(*lane, through_ms, clock.last_input_ms, now_ms(), pulse)
+
     def is_own(self, alert: Alert) -> bool:
         """Whether an alert of this partition is for this lane to end."""
         if is_about_input(alert):
@@ -183,7 +198,7 @@ class Scoring:
     def _new_engine(self, arrays: Arrays | None, set_aside: Container[bytes]) -> Engine:
         settings, role = self._settings, self._role
         load = partial(self._supply.load, is_slow=role.is_slow)
-        engine = Engine(settings, self._timed_infer, load, lead=role.is_lead, serves=role.serves)
+        engine = Engine(settings, self._timed_infer, load, lead=role.is_lead, serves=role.serves, pulses=True)
         if arrays:
             engine.restore(arrays)
         engine.max_series, engine.max_channels = map(role.share_of, (settings.max_series, settings.channel_limit))

@@ -14,6 +14,7 @@ from stream.engine.alert_state import ACCEPTED, FIRED, RECOVERED, SUSPENDED
 from stream.engine.catalog import Catalog
 from stream.engine.seats import Changes
 from stream.events import Alert, Culprit, Scores
+from stream.rules import Policy
 from stream.samples import parse_key, series_key
 
 MAX_CULPRITS = 5
@@ -32,9 +33,14 @@ class _Change(NamedTuple):
     peak: float
 
 
-def fire(name: str, labels: dict[str, str], kind: Any, started_ms: int, **fields: Any) -> Alert:
+def fire(
+    name: str, labels: dict[str, str], kind: Any, started_ms: int, policy: Policy, channel: str = "", **fields: Any
+) -> Alert:
     """The id follows from what fired and when, so an alert that is published twice can be recognised."""
-    identity = b"%b %b %d" % (series_key(name, labels), kind.encode(), started_ms)
+    identity = (
+        b"%b %b %d" % (series_key(name, labels), kind.encode(), started_ms) + (channel and f" {channel}").encode()
+    )
+    fields |= {"severity": policy.severity, "runbook": policy.runbook}
     alert_id = hashlib.sha256(identity).hexdigest()[:16]
     return Alert(id=alert_id, name=name, labels=labels, state="firing", kind=kind, started_at=started_ms, **fields)
 
@@ -58,7 +64,8 @@ class AnomalyAlerts:
             series, parts = int(forecasts.frame.series[change.sample]), slice(first, first := first + change.parts)
             seats = self.open.setdefault(series, {})
             if change.kind == FIRED:
-                alerts.append(seats.setdefault(change.seat, _fired(change, forecasts, blame, scores)))
+                policy = self._catalog.channel_policy(forecasts.frame.channel[change.cell])
+                alerts.append(seats.setdefault(change.seat, _fired(change, forecasts, blame, scores, policy)))
             else:
                 alerts.append(
                     self._ended(seats.pop(change.seat), change, changes.parts[parts], changes.part_channels[parts])
@@ -79,7 +86,7 @@ class AnomalyAlerts:
         return alert
 
 
-def _fired(change: _Change, forecasts: Forecasts, blame: np.ndarray, scores: Scores) -> Alert:
+def _fired(change: _Change, forecasts: Forecasts, blame: np.ndarray, scores: Scores, policy: Policy) -> Alert:
     sample, lead = change.sample, change.cell
     cells = range(scores.first_cell[sample], scores.first_cell[sample + 1])
     others = [cell for cell in cells if cell != lead and np.isfinite(scores.value[cell] + scores.expected[cell])]
@@ -94,6 +101,7 @@ def _fired(change: _Change, forecasts: Forecasts, blame: np.ndarray, scores: Sco
         labels,
         "anomaly",
         change.started_ms,
+        policy,
         fired_at=int(scores.time_ms[sample]),
         peak_score=round(change.peak, 4),
         model=scores.model,

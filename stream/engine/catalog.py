@@ -39,6 +39,7 @@ CHANNEL = np.dtype(
         ("next", "i4"),
         ("series", "i4"),
         ("histogram_hash", "i8"),  # of what a join has put before its name
+        ("policy", "i4"),
         ("moment", "i1"),
     ],
     align=True,
@@ -76,7 +77,7 @@ class Catalog:
         self, rules: Rules, max_series: int, max_channels: int = 2**31, serves: Callable[[Policy], bool] | None = None
     ) -> None:
         self.rules, self.max_series, self.max_channels, self._serves = rules, max_series, max_channels, serves
-        self._joins = rules.joins()
+        self._joins, self.has_channel_rules = rules.joins(), any(rule.channel is not None for rule in rules.rules)
         self.names = Names([], [])
         self.policies: list[Policy] = []
         self.series, self.channels = Table(SERIES), Table(CHANNEL)
@@ -101,6 +102,9 @@ class Catalog:
 
     def policy(self, series: int) -> Policy:
         return self.policies[self.series.rows["policy"][series]]
+
+    def channel_policy(self, channel: int) -> Policy:
+        return self.policies[self.channels.rows["policy"][channel]]
 
     def channels_of(self, series: int) -> dict[str, int]:
         """Their rows, by name."""
@@ -184,22 +188,28 @@ class Catalog:
         self._unserved_keys = 0
         self._numbering(Texts.of([self.names.series[row] for row in rows]))
 
-    def _add_series(self, row: int, key: bytes, policy: Policy) -> None:
+    def _index_of(self, policy: Policy) -> int:
         if not any(known is policy for known in self.policies):
             self.policies.append(policy)
+        return next(index for index, known in enumerate(self.policies) if known is policy)
+
+    def _add_series(self, row: int, key: bytes, policy: Policy) -> None:
         gate = policy.gate
         above = gate.above if gate and gate.above is not None else -np.inf
         below = gate.below if gate and gate.below is not None else np.inf
-        policy_index = next(index for index, known in enumerate(self.policies) if known is policy)
         joined = bool(self._joins) and parse_key(key).name in self._joins
-        self.series.reserve(row + 1)[row] = (policy_index, 0, 0, -1, above, below, joined)
+        self.series.reserve(row + 1)[row] = (self._index_of(policy), 0, 0, -1, above, below, joined)
         self.names.series[row] = self.keys.reserve(row + 1)[row] = key
 
     def _add_channel(self, series: int, row: int, name: str) -> None:
         self.names.channels[row] = self.channel_names.reserve(row + 1)[row] = shared(name)
         state, channels = self.series.rows[series], self.channels.reserve(row + 1)
         histogram, _, moment = name.rpartition(".")
-        channels[row] = hash(name), row, series, hash(histogram), _MOMENTS.get(moment, 0)
+        policy = state["policy"]
+        if self.has_channel_rules:
+            owner = parse_key(self.names.series[series])
+            policy = self._index_of(self.rules.policy(owner.name, owner.labels, name))
+        channels[row] = hash(name), row, series, hash(histogram), policy, _MOMENTS.get(moment, 0)
         if state["width"]:
             following = channels["next"]
             following[row], following[state["cursor"]] = following[state["cursor"]], row

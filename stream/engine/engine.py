@@ -17,6 +17,8 @@ from stream.engine.clock import Clock
 from stream.engine.evaluator import Evaluator
 from stream.engine.expiry import Doomed, Expiry
 from stream.engine.intake import Intake
+from stream.engine.limits import Limits
+from stream.engine.signs import Signs
 from stream.engine.silence import Silence, is_live
 from stream.events import Alert, Output, Scores
 from stream.records import Block, Record, Switch, Tick
@@ -56,16 +58,19 @@ class Engine:
         lead: bool = False,
         model: Model | None = None,
         serves: Callable[[Policy], bool] | None = None,
+        pulses: bool = False,
     ) -> None:
         """One engine of a deployment is the `lead`, and watches the input as a whole. `model` serves all series.
 
         Series whose policy it does not `serve` are passed over, as are those that the rules ignore or join.
+        Its output has `pulses` for the incident logic only if asked.
         """
         self._settings, self._infer, self._load_model, self._only_model = settings, infer, load_model, model
         self._catalog = Catalog(settings.rules(), settings.max_series, settings.channel_limit, serves)
         self._intake, self._baseline = Intake(self._catalog), Baseline(self._catalog.names)
-        self._evaluator = Evaluator(self._catalog)
+        self._evaluator, self._signs = Evaluator(self._catalog), Signs(self._catalog)
         self._anomalies, self._silence = alerts.AnomalyAlerts(self._catalog), Silence(self._catalog, lead)
+        self._limits, self._gives_pulses = Limits(self._catalog), pulses
         self._expiry = Expiry(self._catalog, self._intake.order, milliseconds(settings.expire_after))
         self._series = Table(SERIES, "series")
         self._joins: dict[str, int] = {}  # as the latest tick had them
@@ -99,7 +104,12 @@ class Engine:
 
     @property
     def open_alerts(self) -> list[Alert]:
-        return [*self._anomalies.all_open(), *(alert for alert, _ in self._silence.open.values())]
+        limits = (alert for own in self._limits.open.values() for alert in own)
+        return [*self._anomalies.all_open(), *limits, *(alert for alert, _ in self._silence.open.values())]
+
+    @property
+    def clock(self) -> Clock:
+        return self._silence.clock
 
     @property
     def channel_count(self) -> int:
@@ -142,6 +152,10 @@ class Engine:
         self._flush(np.flatnonzero(self._intake.order.series.rows["count"]))
         return self._take_output()
 
+    def note_corrections(self, events: list[Alert]) -> None:
+        """Events that were published for it. The next output tells the incident logic, where no score will."""
+        self._output.pulses.append(self._signs.of_alerts([event for event in events if event.kind != "anomaly"]))
+
     def _take_output(self) -> Output:
         self._score_released()
         output, self._output = self._output, Output()
@@ -178,7 +192,7 @@ class Engine:
         self._output.rejections += intake.release(clock.ordered_ms, milliseconds(self._settings.reorder_wait))
         if found := silence.check(series):
             self._score_released()  # so that alerts come in one order, however the log is cut
-            self._output.alerts += found
+            self._announce(found)
 
         if self._may_look_ahead():
             patience_ms = np.maximum(3 * series["pause_ms"], 3 * series["interval_ms"] * is_live(series))
@@ -208,12 +222,9 @@ class Engine:
         self._score_released()
         if flush:
             self._flush(np.union1d(series, catalog.owners[channels]))
-        for row in series.tolist():
-            for alert in self._anomalies.open.pop(row, {}).values():
-                self._output.alerts.append(alerts.resolve(alert, int(order.series.rows["last_ms"][row]), "expired"))
-            if row in self._silence.open:
-                now_ms = self._silence.clock.flow_ms
-                self._output.alerts.append(alerts.resolve(self._silence.open.pop(row)[0], now_ms, "expired"))
+        self._announce(list(self._expired(series, channels)))
+        if self._gives_pulses:
+            self._output.pulses.append(self._signs.of_deaths(series))
         order.drop(series)
         np.subtract.at(order.series.rows["channel_count"], catalog.owners[channels], 1)
         catalog.remove_channels(channels)
@@ -229,6 +240,23 @@ class Engine:
             for table in self._tables().values():
                 if table.per == "channel":
                     table.keep(kept)
+
+    def _expired(self, series: np.ndarray, channels: np.ndarray) -> Iterator[Alert]:
+        last_ms = self._intake.order.series.rows["last_ms"]
+        for row in series.tolist():
+            for alert in self._anomalies.open.pop(row, {}).values():
+                yield alerts.resolve(alert, int(last_ms[row]), "expired")
+            yield from self._limits.end(row, None, None, int(last_ms[row]), "expired")
+            if row in self._silence.open:
+                yield alerts.resolve(self._silence.open.pop(row)[0], self._silence.clock.flow_ms, "expired")
+        for channel, row in zip(channels.tolist(), self._catalog.owners[channels].tolist(), strict=True):
+            yield from self._limits.end(row, self._catalog.names.channels[channel], None, int(last_ms[row]), "expired")
+
+    def _announce(self, events: list[Alert]) -> None:
+        """Those that do not come from a score."""
+        self._output.alerts += events
+        if events and self._gives_pulses:
+            self._output.pulses.append(self._signs.of_alerts(events))
 
     def _by_model(self, series: np.ndarray) -> Iterator[tuple[Model, np.ndarray]]:
         """Each model in use, with a mask of the entries of `series` that it serves."""
@@ -267,6 +295,7 @@ class Engine:
             self._score(frame)
 
     def _score(self, frame: Frame) -> None:
+        self._announce(self._limits(frame))
         for model, mask in self._by_model(frame.series):
             scorer = self._scorer(model.manifest.detector)
             for batch in batches(frame if mask.all() else frame.take(np.flatnonzero(mask))):
@@ -313,11 +342,16 @@ class Engine:
             upper=evaluated.upper,
         )
         self._output.scores.append(scores)
-        self._output.alerts += self._anomalies.announce(changes, forecasts, evaluated.blame, scores)
+        events = self._anomalies.announce(changes, forecasts, evaluated.blame, scores)
+        self._output.alerts += events
+        if self._gives_pulses:
+            by_sample = dict(zip(changes.events["sample"].tolist(), events, strict=True))
+            self._output.pulses.append(self._signs(frame, evaluated, by_sample))
 
     def _own_tables(self) -> dict[str, Table]:
         tables = {f"evaluator.{name}": table for name, table in self._evaluator.tables.items()}
         tables |= {f"baseline.{name}": table for name, table in self._baseline.tables().items()}
+        tables |= {"signs.series": self._signs.series, "limits.channels": self._limits.channels}
         return {"engine.series": self._series, **tables, **self._intake.tables()}
 
     def _tables(self) -> dict[str, Table]:
@@ -336,6 +370,7 @@ class Engine:
             "clock": self._silence.clock,
             "no_data_alerts": list(self._silence.open.items()),
             "anomaly_alerts": list(self._anomalies.open.items()),
+            "limit_alerts": list(self._limits.open.items()),
             "models": self.models,
             "detectors": [detector for detector in DETECTORS if entry(detector).state in self._scorers],
         }
@@ -357,6 +392,7 @@ class Engine:
         self._anomalies.open = dict(
             msgspec.convert(document["anomaly_alerts"], list[tuple[int, dict[int, Alert]]], str_keys=True)
         )
+        self._limits.open = dict(msgspec.convert(document["limit_alerts"], list[tuple[int, list[Alert]]]))
         for group, name in document["models"].items():
             self._switch(group, name)
         for detector in document["detectors"]:
@@ -372,6 +408,7 @@ class Engine:
             if self._catalog.is_anothers(row):
                 self._anomalies.open.pop(row, None)
                 self._silence.open.pop(row, None)
+                self._limits.open.pop(row, None)
         self._remove(Doomed(unserved), flush=False)
 
 

@@ -64,9 +64,10 @@ CELL = np.dtype(
 
 
 class Evaluated(NamedTuple):
-    score: np.ndarray  # per sample, like the next two
+    score: np.ndarray  # per sample, like the next three
     warming_up: np.ndarray
     alerting: np.ndarray
+    wrong: np.ndarray  # the sample holds an alert open
     expected: np.ndarray  # per cell, like the rest
     lower: np.ndarray
     upper: np.ndarray
@@ -143,6 +144,7 @@ def _evaluate(
     catalog: np.ndarray,
     ring: np.ndarray,
     policies: np.ndarray,
+    by_channel: bool,
     weights: np.ndarray,
     forecasts: Any,
     cells: np.ndarray,
@@ -165,7 +167,8 @@ def _evaluate(
             own, usual = cells[cell - first], forecasts.usual[cell]
             own.lasting, own.support, own.verdict = 0.0, 0.0, CALM
             if usual.age and not np.isnan(forecasts.mean[cell]):
-                evidence = _judge_cell(tables, forecasts, cell, policy, weights, own, out)
+                own_policy = policies[ring[frame.channel[cell]].policy] if by_channel else policy
+                evidence = _judge_cell(tables, forecasts, cell, own_policy, weights, own, out)
                 if catalog[series].width > 1:
                     errors = tables.errors[frame.channel[cell]]
                     evidence, own.support = company.among_others(errors, evidence, own.support, usual.age)
@@ -197,7 +200,9 @@ def _evaluate(
         if state.open and not frame.active[sample]:
             seats.suspend(tables, ring, frame, sample, changes)
         for seat in range(SEATS if state.open else 0):
-            out.alerting[sample] |= tables.alerts[series * SEATS + seat].phase == FIRING
+            alert = tables.alerts[series * SEATS + seat]
+            out.alerting[sample] |= alert.phase == FIRING
+            out.wrong[sample] |= alert.phase == FIRING and not alert.calm_count
 
 
 def _row(policy: Policy) -> tuple[float, ...]:
@@ -242,8 +247,11 @@ class Evaluator:
         counts = {"series": len(catalog.names.series), "channel": len(catalog.names.channels)}
         tables = _State(*(table.reserve(counts[table.per or ""] * table.rows_each) for table in self.tables.values()))
         samples, cells = len(frame.series), len(frame.value)
-        (warming_up, alerting), (expected, lower, upper) = np.zeros((2, samples), np.bool_), np.full((3, cells), np.nan)
-        out = Evaluated(np.zeros(samples), warming_up, alerting, expected, lower, upper, np.zeros(cells))
+        (warming_up, alerting, wrong), (expected, lower, upper) = (
+            np.zeros((3, samples), np.bool_),
+            np.full((3, cells), np.nan),
+        )
+        out = Evaluated(np.zeros(samples), warming_up, alerting, wrong, expected, lower, upper, np.zeros(cells))
         room = np.zeros(np.diff(frame.first_cell).max(), CELL)
         # Room that is not written to costs nothing.
         parts = SEATS * (cells + counts["channel"])
@@ -255,6 +263,7 @@ class Evaluator:
             catalog.series.rows,
             catalog.channels.rows,
             self.policies,
+            catalog.has_channel_rules,
             self._weights,
             forecasts,
             room,

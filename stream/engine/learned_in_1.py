@@ -205,7 +205,7 @@ def convert(document: dict[str, Any], tables: Tables) -> tuple[Tables, Frame | N
         channels[name] = stuck[name]
     channels["owner"] = np.isin(owners[: len(stuck)], np.flatnonzero(watch["phase"] == FIRING))
     new |= {"evaluator.channels": channels, **_alerts(document, watch, owners, baselines)}
-    new |= {name: _table(0) for name in ("evaluator.errors", "baseline.tracks", "baseline.relations")}
+    new |= {name: _table(0) for name in ("evaluator.errors", "baseline.tracks", "baseline.relations", "signs.series")}
     for name in [name for name in tables if name.startswith(("watch.", "cs-lstm.", "diffusion."))]:
         del tables[name]
     return new, waiting

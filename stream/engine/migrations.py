@@ -66,6 +66,8 @@ def _from_1(stored: Stored) -> None:
     tables["order.cells"] = _changed(tables["order.cells"], drop=["routed_ms"], least_span_ms=("f4", 0))
 
     learned, stored.unscored = learned_in_1.convert(document, tables)
+    learned |= dict.fromkeys(("signs.series", "limits.channels"), np.zeros(0, [("last_ms", "i8")]))
+    document["limit_alerts"] = []
     tables |= learned
     stored.partial |= learned.keys()
 

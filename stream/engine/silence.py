@@ -109,9 +109,10 @@ class Silence:
         return self._fire(-1, INPUT, {}, clock.last_input_ms, "any input topic")
 
     def _fire(self, row: int, name: str, labels: dict[str, str], heard_ms: int, subject: str) -> list[Alert]:
-        now_ms = self.clock.arrived_ms
-        if any(window.covers(np.array([now_ms]))[0] for window in self._catalog.rules.policy(name, labels).maintenance):
+        now_ms, policy = self.clock.arrived_ms, self._catalog.rules.policy(name, labels)
+        if any(window.covers(np.array([now_ms]))[0] for window in policy.maintenance):
             return []
         summary = f"nothing has come from {subject} for {_words(now_ms - heard_ms)}"
-        self.open[row] = alerts.fire(name, labels, "no_data", heard_ms, fired_at=now_ms, summary=summary), heard_ms
-        return [self.open[row][0]]
+        alert = alerts.fire(name, labels, "no_data", heard_ms, policy, fired_at=now_ms, summary=summary)
+        self.open[row] = alert, heard_ms
+        return [alert]

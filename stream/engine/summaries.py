@@ -66,6 +66,18 @@ def firing(name: str, labels: dict[str, str], culprit: Culprit, cause: int, usua
     return f"{_subject(name, labels, culprit)} {_fault(culprit, cause, usual, alone)}{others}"
 
 
+def past_limit(name: str, labels: dict[str, str], culprit: Culprit) -> str:
+    side = "above" if culprit.value > culprit.expected else "below"
+    value = _number(culprit.value, abs(culprit.value - culprit.expected) / 2)
+    return f"{_subject(name, labels, culprit)} is {value}, {side} its limit of {culprit.expected:.15g}"
+
+
+def filling(name: str, labels: dict[str, str], culprit: Culprit, due_ms: float) -> str:
+    value, full = _number(culprit.value, abs(culprit.value - culprit.expected) / 10 or 1), f"{culprit.expected:.15g}"
+    outlook = f"will reach {full} in about {_duration(due_ms)}" if due_ms else f"has reached {full}"
+    return f"{_subject(name, labels, culprit)} is {value}, and {outlook}"
+
+
 def resolved(alert: Alert, worst_ms: int) -> str:
     culprit, lasted = alert.channels[0], _duration((alert.ended_at or alert.started_at) - alert.started_at)
     when = f"{_duration(worst_ms - alert.started_at)} in" if worst_ms > alert.started_at else "at the start"

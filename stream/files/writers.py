@@ -1,4 +1,4 @@
-"""Scores and alerts into .csv, .jsonl or .parquet. A file appears under its name only once it is complete."""
+"""Scores and events into .csv, .jsonl or .parquet. A file appears under its name only once it is complete."""
 
 import os
 import re
@@ -17,7 +17,7 @@ import pyarrow.parquet
 
 from detectors.errors import TocsinError
 from stream.encode import Encoder
-from stream.events import Alert, Scores
+from stream.events import Alert, Incident, Scores
 from stream.files.arrays import matches
 from stream.files.sources import list_files
 from stream.formats.columns import numbered
@@ -160,30 +160,45 @@ class ScoreWriter(_Writer):
         return table.drop_columns("channels") if self.kind == ".csv" else table
 
 
-class AlertWriter(_Writer):
-    """One row per event. `labels` and `channels` are JSON."""
+class _EventWriter(_Writer):
+    """One row per event. Its lists and its labels are JSON."""
 
+    def write(self, events: Sequence[Alert | Incident]) -> None:
+        if events:
+            self._write(events)
+
+    def _lines(self, events: Sequence[Alert | Incident]) -> list[bytes]:
+        return list(map(self._encoder.event, events))
+
+    def _table(self, events: Sequence[Alert | Incident]) -> pa.Table:
+        rows = list(map(msgspec.structs.asdict, events))
+        for row in rows:
+            row |= {key: msgspec.json.encode(value) for key, value in row.items() if isinstance(value, dict | list)}
+        return pa.Table.from_pylist(rows, self.schema)
+
+
+class AlertWriter(_EventWriter):
     schema = pa.schema(
         [
             *[(name, pa.string()) for name in ("id", "name", "labels", "state", "kind")],
             *[(name, pa.int64()) for name in ("started_at", "fired_at", "ended_at")],
             *[("end_reason", pa.string()), ("peak_score", pa.float64())],
-            *[(name, pa.string()) for name in ("model", "channels", "summary")],
+            *[(name, pa.string()) for name in ("model", "channels", "summary", "severity", "runbook")],
+            ("full_at", pa.int64()),
         ]
     )
 
-    def write(self, alerts: Sequence[Alert]) -> None:
-        if alerts:
-            self._write(alerts)
 
-    def _lines(self, events: Sequence[Alert]) -> list[bytes]:
-        return list(map(self._encoder.event, events))
-
-    def _table(self, events: Sequence[Alert]) -> pa.Table:
-        rows = list(map(msgspec.structs.asdict, events))
-        for row in rows:
-            row |= {key: msgspec.json.encode(row[key]) for key in ("labels", "channels")}
-        return pa.Table.from_pylist(rows, self.schema)
+class IncidentWriter(_EventWriter):
+    schema = pa.schema(
+        [
+            *[(name, pa.string()) for name in ("id", "state")],
+            *[(name, pa.int64()) for name in ("started_at", "fired_at", "updated_at", "ended_at")],
+            *[(name, pa.string()) for name in ("end_reason", "labels", "series")],
+            ("series_count", pa.int64()),
+            *[(name, pa.string()) for name in ("severity", "runbook", "summary")],
+        ]
+    )
 
 
 def _coded(distinct: list[Any], indexes: np.ndarray) -> pa.Array:

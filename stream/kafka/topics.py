@@ -23,6 +23,8 @@ class Topics(NamedTuple):
     alerts: str
     rejected: str
     layout: str
+    pulses: str
+    incidents: str
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -58,6 +60,8 @@ def own_configs(settings: Settings) -> dict[str, dict[str, str]]:
         topics.alerts: _kept_for(timedelta(days=90)),
         topics.rejected: _kept_for(timedelta(days=7)),
         topics.layout: {"cleanup.policy": "compact"},
+        topics.pulses: _kept_for(timedelta(days=7)),
+        topics.incidents: _kept_for(timedelta(days=90)),
     }
 
 
@@ -69,7 +73,7 @@ def ensure_topics(settings: Settings, configs: Mapping[str, Mapping[str, str]]) 
         if missing := [topic for topic in configs if topic not in existing]:
             brokers = len(admin.describe_cluster()["brokers"])
             replication = settings.replication_factor or min(DEFAULT_REPLICATION, brokers)
-            single = topics.alerts, topics.rejected, topics.layout
+            single = topics.alerts, topics.rejected, topics.layout, topics.pulses, topics.incidents
             wanted = {
                 topic: {
                     "num_partitions": 1 if topic in single else settings.partitions,

@@ -49,7 +49,7 @@ def test_the_guide_leads_to_an_alert(bootstrap, tmp_path):
             for said in ("firing queue_depth{host=mq-2} is 2000", "resolved queue_depth{host=mq-1} recovered"):
                 wait_for(lambda said=said: said in (tmp_path / "heard").read_text(), said)
         assert "queue_depth{host=mq-2} is 2000" in tocsin("alerts")
-        assert "Nothing is wrong" in tocsin("status")
+        assert "The pipeline is healthy. Firing:" in tocsin("status")
 
         with (tmp_path / "tocsin.toml").open("a") as config:
             config.write(examples("toml")[-1])

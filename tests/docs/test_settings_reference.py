@@ -13,7 +13,7 @@ def test_every_setting_has_a_row():
     assert ROWS.keys() == Settings.model_fields.keys()
 
 
-@pytest.mark.parametrize("name", sorted(ROWS.keys() - {"input", "rule"}))
+@pytest.mark.parametrize("name", sorted(ROWS.keys() - {"input", "route", "rule"}))
 def test_the_stated_default_is_the_default(name):
     stated, default = ROWS[name].strip(" `"), Settings.model_fields[name].default
     assert (getattr(Settings(**{name: stated}), name) if stated else None) == default

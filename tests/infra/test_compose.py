@@ -110,7 +110,7 @@ def test_the_services_own_commands_raise_an_alert_and_deliver_it(bootstrap, tmp_
             start(name)
         until(lambda: "too little history" in (tmp_path / "trainer.log").read_text(), "the trainer's first round")
         start("traffic")
-        assert until(firing, "an alert in Alertmanager")[0]["labels"]["alertname"] == "MetricAnomaly"
+        assert until(firing, "an alert in Alertmanager")[0]["labels"]["alertname"] == "MetricIncident"
         until(lambda: is_healthy("pipeline") and is_healthy("ui"), "the health checks")
         until(lambda: get_json(f"http://127.0.0.1:{ports['ui']}/api/status")["firing"], "an alert on the page")
         metrics = get(f"http://127.0.0.1:{ports['pipeline']}/metrics")[1]

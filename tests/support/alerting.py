@@ -9,13 +9,18 @@ from types import SimpleNamespace
 from stream.encode import Encoder
 from stream.engine import alerts
 from stream.kafka.wire import now_ms
+from stream.routes import Route
+from stream.rules import Policy
 
 MINUTE_MS = 60_000
+EVERYTHING = Route(name="webhook", webhook_url="unused")
 
 
 def fired(name, minutes_ago=0, labels=None, kind="anomaly"):
     at_ms = now_ms() - int(minutes_ago * MINUTE_MS)
-    return alerts.fire(name, labels or {}, kind, at_ms, fired_at=at_ms, peak_score=2.0, summary=f"{name} is odd")
+    return alerts.fire(
+        name, labels or {}, kind, at_ms, Policy(), fired_at=at_ms, peak_score=2.0, summary=f"{name} is odd"
+    )
 
 
 def ended(alert):

@@ -48,7 +48,7 @@ class Log:
         self.records.append(Tick(self.now_ms, {"in": self.partitions}, progress, self.settings.rules().joins()))
 
     def engine(self):
-        return Engine(self.settings, runner(), lead=True)
+        return Engine(self.settings, runner(), lead=True, pulses=True)
 
     def read(self):
         return Result([self.engine().process(self.records)])

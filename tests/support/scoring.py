@@ -51,6 +51,14 @@ class Result(NamedTuple):
         return [alert for alert in self.alerts if alert.state == "firing"]
 
     @property
+    def incidents(self):
+        return [incident for output in self.outputs for incident in output.incidents]
+
+    @property
+    def pages(self):
+        return [incident for incident in self.incidents if incident.state == "firing"]
+
+    @property
     def fired_rows(self):
         """Where alerts started, for series with one sample a minute."""
         return [(alert.started_at - START_MS) // MINUTE_MS for alert in self.fired]
@@ -62,7 +70,7 @@ class Result(NamedTuple):
 
 def score(*histories, model=None, **settings):
     histories = [history if isinstance(history, History) else series(history) for history in histories]
-    return Result(list(replay([samples_of(histories)], Settings(**settings), model, runner())))
+    return Result(list(replay([samples_of(histories)], Settings(**settings), model, runner(), incidents=True)))
 
 
 def noise(rows, seed=0):

@@ -7,7 +7,7 @@ from detectors.errors import TocsinError
 from stream.settings import Settings
 from tests.support.deployment import Deployment
 from tocsin.demo_plant import plant_samples
-from tocsin.following import alert_line, follow_alerts
+from tocsin.following import event_line, follow_events
 from tocsin.sending import STEP_S, native_topic, send
 
 
@@ -33,9 +33,9 @@ def test_following_drops_repeats_and_strays_and_keeps_names_from_steering_the_te
     resolved = firing | {"state": "resolved", "ended_at": 1000, "end_reason": "recovered"}
     with Deployment(bootstrap, tmp_path) as deployment:
         deployment.send([firing, b"stray", {"id": 2}, resolved, firing], topic=deployment.topics.alerts)
-        events = list(follow_alerts(deployment.settings, wait=False))
-        assert list(follow_alerts(deployment.settings, wait=False, only_new=True)) == []
-    assert [alert_line(event).plain for event in events] == [
+        events = list(follow_events(deployment.settings, "alerts", wait=False))
+        assert list(follow_events(deployment.settings, "alerts", wait=False, only_new=True)) == []
+    assert [event_line(event).plain for event in events] == [
         r"1970-01-01T00:00:00Z firing   [red]\x1b[2J\n is 5",
         r"1970-01-01T00:00:01Z resolved [red]\x1b[2J\n is 5 (recovered)",
     ]

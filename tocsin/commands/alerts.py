@@ -1,5 +1,3 @@
-import json
-from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -16,15 +14,7 @@ def alerts(
     config: Config = None,
 ) -> None:
     """Print alerts as they fire and resolve."""
-    from rich.console import Console
-
     from stream.settings import load_settings
-    from tocsin.following import alert_line, follow_alerts
+    from tocsin.following import print_events
 
-    settings, console = load_settings(config, bootstrap=bootstrap, prefix=prefix), Console(soft_wrap=True)
-    with suppress(KeyboardInterrupt):
-        for event in follow_alerts(settings, only_new=new, wait=follow):
-            if as_json:
-                print(json.dumps(event), flush=True)
-            else:
-                console.print(alert_line(event))
+    print_events(load_settings(config, bootstrap=bootstrap, prefix=prefix), "alerts", new, follow, as_json)

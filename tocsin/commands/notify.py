@@ -9,12 +9,12 @@ def notify(
     alertmanager: Annotated[
         list[str] | None, typer.Option(metavar="URL", help="An Alertmanager; repeat it for each of a cluster.")
     ] = None,
-    webhook: Annotated[str | None, typer.Option(metavar="URL", help="Where to post alerts as JSON.")] = None,
+    webhook: Annotated[str | None, typer.Option(metavar="URL", help="Where to post them as JSON.")] = None,
     bootstrap: Bootstrap = None,
     prefix: Prefix = None,
     config: Config = None,
 ) -> None:
-    """Deliver alerts to Alertmanager or to a webhook."""
+    """Deliver incidents to Alertmanager, webhooks, Slack or PagerDuty."""
     from stream.logs import configure_logs
     from stream.settings import load_settings
     from tocsin.delivery.notifier import Notifier

@@ -15,7 +15,7 @@ from tocsin.commands.options import Changes, Config, Detector, Files, ModelFolde
 
 if TYPE_CHECKING:
     from detectors.model import Model
-    from stream.events import Alert
+    from stream.events import Alert, Incident
     from stream.samples import Samples
     from stream.settings import Settings
     from tocsin.ui.report import Report
@@ -31,6 +31,7 @@ def replay(
     model: ModelFolder = None,
     scores: Annotated[Path | None, typer.Option(metavar="OUT", help="Write scores: .csv, .jsonl or .parquet.")] = None,
     alerts: Annotated[Path | None, typer.Option(metavar="OUT", help="Write alerts: .csv, .jsonl or .parquet.")] = None,
+    incidents: Annotated[Path | None, typer.Option(metavar="OUT", help="Write and print incidents, likewise.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write charts as one web page.")] = None,
     changes: Changes = None,
     config: Config = None,
@@ -40,22 +41,24 @@ def replay(
 
     from stream import replay as offline
     from stream.files.reader import read
-    from stream.files.writers import AlertWriter, ScoreWriter, check_outputs
+    from stream.files.writers import AlertWriter, IncidentWriter, ScoreWriter, check_outputs
     from stream.settings import load_settings
     from tocsin.counters import Counters
 
     settings = load_settings(config, detector=detector)
-    check_outputs([scores, alerts, report], files)
+    check_outputs([scores, alerts, incidents, report], files)
     chosen = choose_model(settings, model, detector, parse_changes(changes))
     latest: dict[str, Alert] = {}
+    pages: list[Incident] = []
     keys, counters = set[bytes](), Counters()
     scored, warming_up, rejected, first_reasons = Counter[str](), 0, Counter[str](), dict[str, str]()
     with ExitStack() as stack:
         score_writer = scores and stack.enter_context(ScoreWriter(scores))
         alert_writer = alerts and stack.enter_context(AlertWriter(alerts))
+        incident_writer = incidents and stack.enter_context(IncidentWriter(incidents))
         charts = report and stack.enter_context(_report(report, files))
         chunks = read(files, file_options, note, stack.enter_context(progress_bar("scoring")))
-        for output in offline.replay(_noting_keys(chunks, keys), settings, chosen):
+        for output in offline.replay(_noting_keys(chunks, keys), settings, chosen, incidents=bool(incidents)):
             for part in output.scores:
                 scored[part.model] += len(part.score)
                 warming_up += int(part.warming_up.sum())
@@ -64,6 +67,9 @@ def replay(
                     score_writer.write(part)
             if alert_writer:
                 alert_writer.write(output.alerts)
+            if incident_writer:
+                incident_writer.write(output.incidents)
+                pages += (event for event in output.incidents if event.state == "firing")
             if charts:
                 charts.write(output)
             for alert in output.alerts:
@@ -83,6 +89,10 @@ def replay(
         _print_alerts(list(latest.values()))
     by = f" by {printable(', '.join(scored))}" if scored else ""
     print(f"Scored {scored.total():,} samples{by} ({warming_up:,} during warm-up). Alerts: {len(latest):,}.")
+    if incidents:
+        print(f"Incidents: {len(pages):,}.")
+        for page in pages[:TABLE_ROWS]:
+            print(f"{_when(page.fired_at)}  {printable(page.summary)}")
 
 
 def choose_model(
@@ -143,23 +153,27 @@ def _report(path: Path, files: list[Path]) -> Report:
     return Report(path, printable(files[0].name) + more)
 
 
+def _when(time_ms: int | None) -> str:
+    import numpy as np
+
+    return "still firing" if time_ms is None else str(np.datetime64(time_ms // 1000, "s")).replace("T", " ")
+
+
 def _print_alerts(alerts: list[Alert]) -> None:
     import numpy as np
     from rich import box
     from rich.console import Console
     from rich.table import Table
 
-    def when(time_ms: int | None) -> str:
-        return "still firing" if time_ms is None else str(np.datetime64(time_ms // 1000, "s")).replace("T", " ")
-
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for title in ("started (UTC)", "ended", "peak"):
         table.add_column(title, no_wrap=True)
     table.add_column("summary", overflow="fold")
-    strongest = sorted(alerts, key=lambda alert: -(alert.peak_score or 0))[:TABLE_ROWS]
+    strongest = sorted(alerts, key=lambda alert: -(alert.peak_score or np.inf))[:TABLE_ROWS]
     for alert in sorted(strongest, key=lambda alert: alert.started_at):
         summary = printable(alert.summary) + (" (now the new normal)" if alert.end_reason == "new_normal" else "")
-        table.add_row(when(alert.started_at), when(alert.ended_at), f"{alert.peak_score:.1f}", summary)
+        peak = alert.kind if alert.peak_score is None else f"{alert.peak_score:.1f}"
+        table.add_row(_when(alert.started_at), _when(alert.ended_at), peak, summary)
     # In a pipe, one alert stays one line.
     Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 1000).print(table)
     if len(alerts) > TABLE_ROWS:

@@ -9,6 +9,8 @@ from tocsin.commands.console import printable
 from tocsin.commands.options import Bootstrap, Config, Prefix, Topics, parse_input
 
 if TYPE_CHECKING:
+    from stream.events import Incident
+    from stream.ledger import Ledger
     from stream.settings import Settings
     from tocsin.ui.watcher import Watcher
 
@@ -18,32 +20,37 @@ READ_LIMIT_S = 120
 
 
 def status(bootstrap: Bootstrap = None, prefix: Prefix = None, topic: Topics = None, config: Config = None) -> None:
-    """Why do I get no alerts? Checks the broker, topics, lag, rejections and warm-up. Exits with 1 on a fault."""
+    """What is firing, or why not. Checks the broker, topics, lag, rejections and warm-up. Exits with 1 on a fault."""
     import asyncio
 
     from stream.logs import configure_logs
     from stream.settings import load_settings
-    from tocsin.ui.diagnosis import diagnose
+    from tocsin.ui.diagnosis import counted, diagnose
 
     settings = load_settings(config, bootstrap=bootstrap, prefix=prefix, input=parse_input(topic))
     configure_logs(settings.log_format, settings.log_level)
-    watcher = asyncio.run(_read(settings))
-    for title, text in _rows(watcher):
+    watcher, incidents = asyncio.run(_read(settings))
+    for title, text in _rows(watcher, incidents):
         print(f"{title:<12}{printable(text)}")
     findings = list(diagnose(watcher))
     print()
     for finding in findings:
         print(f"{'Fault' if finding.is_fault else 'Note'}: {printable(finding.text)}")
-    if not findings:
-        print("Nothing is wrong. For more alerts, raise false_alerts_per_week.")
+    if incidents.firing or watcher.ledger.firing:
+        firing = f"{counted(len(incidents.firing), 'incident')} and {counted(len(watcher.ledger.firing), 'alert')}"
+        print(f"{'' if findings else 'The pipeline is healthy. '}Firing: {firing}.")
+    elif not findings:
+        print("Nothing is wrong, and nothing is firing. For more alerts, raise false_alerts_per_week.")
     raise typer.Exit(any(finding.is_fault for finding in findings))
 
 
-async def _read(settings: Settings) -> Watcher:
+async def _read(settings: Settings) -> tuple[Watcher, Ledger[Incident]]:
     import asyncio
 
+    from stream.events import Incident
     from stream.kafka import clients
     from stream.kafka.wire import Wire
+    from stream.ledger import Ledger
     from tocsin.ui.watcher import Watcher
 
     await asyncio.to_thread(clients.check_connection, settings)
@@ -57,12 +64,17 @@ async def _read(settings: Settings) -> Watcher:
                 break
         watching.cancel()
         await asyncio.wait([watching])
-    if not read.done():
-        raise TocsinError(watcher.trouble or "cannot read the output topics to their end")
-    return watcher
+        if not read.done():
+            raise TocsinError(watcher.trouble or "cannot read the output topics to their end")
+        incidents = Ledger(Incident)
+        try:
+            await asyncio.wait_for(incidents.catch_up(wire, watcher.topics.incidents), READ_LIMIT_S)
+        except TimeoutError:
+            raise TocsinError(f"cannot read {watcher.topics.incidents} to its end") from None
+    return watcher, incidents
 
 
-def _rows(watcher: Watcher) -> Iterator[tuple[str, str]]:
+def _rows(watcher: Watcher, incidents: Ledger[Incident]) -> Iterator[tuple[str, str]]:
     from stream.kafka.wire import now_ms
     from stream.samples import describe, parse_key
     from tocsin.ui.diagnosis import counted, in_words
@@ -86,6 +98,10 @@ def _rows(watcher: Watcher) -> Iterator[tuple[str, str]]:
     for model, count in watcher.models().most_common():
         yield "Model", f"{model}: {count:,} series"
     yield "Alerts", f"{len(watcher.ledger.firing):,} firing, {len(watcher.ledger.ended):,} ended"
+    yield "Incidents", f"{len(incidents.firing):,} firing, {len(incidents.ended):,} ended"
+    summaries = [entry.event.summary for entry in incidents.firing.values()]
+    for summary in (summaries or [entry.event.summary for entry in watcher.ledger.firing.values()])[-EXAMPLES:]:
+        yield "Firing", summary
     # A flood of one kind must not hide the others.
     counts = Counter(rejected.cause for rejected in watcher.rejections)
     for cause in counts:

@@ -1,1 +1,1 @@
-"""Alerts to Alertmanager and to a webhook: `tocsin notify`."""
+"""Incidents, or alerts, to Alertmanager, webhooks, Slack and PagerDuty: `tocsin notify`."""

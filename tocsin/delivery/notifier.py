@@ -1,21 +1,29 @@
-"""`tocsin notify`: reads the alerts topic from its start, then keeps every receiver up to date."""
+"""`tocsin notify`: reads the topic that it delivers from its start, then keeps every receiver up to date."""
 
 import asyncio
+from functools import partial
+from typing import Any
 
 import aiohttp
 import structlog
 from aiokafka.structs import TopicPartition
+from yarl import URL
 
 from detectors.errors import TocsinError
+from stream.events import Alert, Incident
 from stream.kafka.fetcher import Cursor, Fetch, Fetcher
 from stream.kafka.topics import Topics, ensure_topics, own_configs
 from stream.kafka.wire import Wire, now_ms
 from stream.ledger import Ledger
+from stream.routes import Route
 from stream.rules import milliseconds
 from stream.settings import Settings
 from tocsin.delivery.alertmanager import Alertmanager
+from tocsin.delivery.feed import Feed, delivered_topic, load_marks
+from tocsin.delivery.pagerduty import PagerDuty
 from tocsin.delivery.receiver import Freshness, Receiver, parse_url
-from tocsin.delivery.webhook import Webhook, load_marks
+from tocsin.delivery.slack import Slack
+from tocsin.delivery.webhook import Webhook, leading_alerts
 from tocsin.survey import take_survey
 
 SURVEY_S = 5
@@ -23,35 +31,66 @@ SURVEY_S = 5
 log = structlog.get_logger()
 
 
+def _routes(settings: Settings) -> list[Route]:
+    """A receiver that has a setting of its own gets everything."""
+    own: dict[str, Any] = {key: getattr(settings, key) for key in ("webhook_url", "slack_url", "pagerduty_key")}
+    routes = [Route(name=key.partition("_")[0], **{key: secret}) for key, secret in own.items() if secret]
+    for route in settings.route:
+        if any(route.name == other.name for other in routes):
+            raise TocsinError(f"two routes are named {route.name}")
+        routes.append(route)
+    return routes
+
+
+def _receiver_of(route: Route, settings: Settings) -> tuple[type[Feed], URL]:
+    if route.webhook_url:
+        return Webhook, parse_url("webhook_url", route.webhook_url.get_secret_value())
+    if route.slack_url:
+        return Slack, parse_url("slack_url", route.slack_url.get_secret_value())
+    return PagerDuty, parse_url("pagerduty_url", str(settings.pagerduty_url))
+
+
+def _places(counts: dict[str, int]) -> list[TopicPartition]:
+    return [TopicPartition(topic, number) for topic, count in counts.items() for number in range(count)]
+
+
 class Notifier:
     def __init__(self, settings: Settings) -> None:
         several = settings.alertmanager_url.get_secret_value().split(",") if settings.alertmanager_url else []
-        hook = settings.webhook_url.get_secret_value() if settings.webhook_url else None
         self._alertmanagers = [parse_url("alertmanager_url", url) for url in several]
-        self._webhook = parse_url("webhook_url", hook) if hook else None
-        if not several and not hook:
-            raise TocsinError("nowhere to deliver to: set alertmanager_url or webhook_url")
-        self._settings, self._ledger = settings, Ledger()
+        self._routes = [(route, *_receiver_of(route, settings)) for route in _routes(settings)]
+        if not several and not self._routes:
+            raise TocsinError(
+                "nowhere to deliver to: set alertmanager_url, webhook_url, slack_url, pagerduty_key or a [[route]]"
+            )
+        self._settings, self._topic, self._alerts = settings, delivered_topic(settings), Ledger(Alert)
+        self._ledger: Ledger[Any] = Ledger(Incident) if settings.deliver == "incidents" else self._alerts
         self._freshness = Freshness(milliseconds(settings.notify_max_age))
         self._receivers: list[Receiver] = []
         self._read: dict[int, int] = {}  # by partition: the receivers have been told of all below this offset
-        self._behind: set[int] = set()
+        self._behind: set[TopicPartition] = set()
         self._caught_up = asyncio.Event()
 
     async def run(self) -> None:
-        settings, topic = self._settings, Topics.of(self._settings).alerts
-        count = (await asyncio.to_thread(ensure_topics, settings, {topic: own_configs(settings)[topic]}))[topic]
-        marks = await asyncio.to_thread(load_marks, settings) if self._webhook else {}
-        cursors = [Cursor(TopicPartition(topic, partition)) for partition in range(count)]
-        self._behind = set(range(count))
+        settings, topics = self._settings, {self._topic}
+        if any(kind is Webhook for _, kind, _ in self._routes):
+            topics.add(Topics.of(settings).alerts)
+        configs = {topic: own_configs(settings)[topic] for topic in topics}
+        counts = await asyncio.to_thread(ensure_topics, settings, configs)
+        cursors = {place: Cursor(place) for place in _places(counts)}
+        self._behind = set(cursors)
         session = aiohttp.ClientSession(trust_env=True, cookie_jar=aiohttp.DummyCookieJar())
-        async with session, Wire(settings, [topic]) as wire, asyncio.TaskGroup() as tasks:
+        async with session, Wire(settings, topics) as wire, asyncio.TaskGroup() as tasks:
             self._receivers += [Alertmanager(url, session, self._freshness, settings) for url in self._alertmanagers]
-            if self._webhook:
-                webhook = Webhook(self._webhook, session, self._freshness, settings, marks, self._read.copy)
-                self._receivers.append(webhook)
-                tasks.create_task(webhook.keep_marks())
-            tasks.create_task(Fetcher(wire, "alerts", lambda: cursors, self._take).run())
+            for route, kind, url in self._routes:
+                marks = await asyncio.to_thread(load_marks, settings, route.name)
+                self._receivers.append(
+                    feed := kind(url, session, self._freshness, settings, route, marks, self._read.copy)
+                )
+                if isinstance(feed, Webhook):
+                    feed.alerts_of = partial(leading_alerts, self._alerts)
+                tasks.create_task(feed.keep_marks())
+            tasks.create_task(Fetcher(wire, "events", cursors.values, self._take).run())
             # Halfway through the topic, alerts that have ended would look as if they were firing.
             await self._caught_up.wait()
             log.info("ready", firing=len(self._ledger.firing), to=[receiver.title for receiver in self._receivers])
@@ -61,16 +100,20 @@ class Notifier:
             while True:
                 await asyncio.sleep(SURVEY_S)
                 await wire.watch([])  # the topic may have grown
-                cursors += (Cursor(TopicPartition(topic, n)) for n in range(len(cursors), wire.partition_count(topic)))
+                places = _places({topic: wire.partition_count(topic) for topic in topics})
+                cursors |= {place: Cursor(place) for place in places if place not in cursors}
 
     async def _take(self, _: TopicPartition, fetch: Fetch[Cursor]) -> None:
         for cursor, fetched in fetch:
-            for entry in self._ledger.read(fetched):
-                for receiver in self._receivers:
-                    receiver.note(entry)
-            self._read[cursor.place.partition] = cursor.fetch_offset
+            if cursor.place.topic == self._topic:
+                for entry in self._ledger.read(fetched):
+                    for receiver in self._receivers:
+                        receiver.note(entry)
+                self._read[cursor.place.partition] = cursor.fetch_offset
+            else:
+                self._alerts.read(fetched)
             if cursor.fetch_offset >= cursor.end_offset:
-                self._behind.discard(cursor.place.partition)
+                self._behind.discard(cursor.place)
         if not self._behind:
             self._caught_up.set()
 

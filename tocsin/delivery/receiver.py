@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any
+from typing import Any, ClassVar
 
 import aiohttp
 import msgspec
@@ -44,15 +44,15 @@ class Freshness:
     max_age_ms: int
     worked_through_ms: int = 0  # the pipeline has dealt with all that was sent to it before this time
 
-    def is_late(self, entry: Entry) -> bool:
-        return entry.first.published_ms - entry.alert.fired_at > self.max_age_ms
+    def is_late(self, entry: Entry[Any]) -> bool:
+        return entry.first.published_ms - entry.event.fired_at > self.max_age_ms
 
-    def is_held(self, entry: Entry) -> bool:
+    def is_held(self, entry: Entry[Any]) -> bool:
         settled = entry.first.published_ms + SETTLE_MS <= self.worked_through_ms
         return entry.is_firing and self.is_late(entry) and not settled
 
-    def ended_long_ago(self, entry: Entry) -> bool:
-        return not entry.is_firing and now_ms() - (entry.alert.ended_at or 0) > self.max_age_ms
+    def ended_long_ago(self, entry: Entry[Any]) -> bool:
+        return not entry.is_firing and now_ms() - (entry.event.ended_at or 0) > self.max_age_ms
 
 
 def parse_url(setting: str, text: str) -> URL:
@@ -76,23 +76,26 @@ def retry_after_s(header: str) -> float:
 class Receiver(ABC):
     """Each has its own turn of sending and retrying, so that one that is slow delays no other."""
 
-    def __init__(self, kind: str, url: URL, session: aiohttp.ClientSession, freshness: Freshness) -> None:
-        self.title = f"{kind} at {url.host}:{url.port}"  # the rest of the URL may be a secret
+    kind: ClassVar[str]
+    refusals: ClassVar[tuple[int, ...]] = REFUSALS
+
+    def __init__(self, url: URL, session: aiohttp.ClientSession, freshness: Freshness) -> None:
+        self.title = f"{self.kind} at {url.host}:{url.port}"  # the rest of the URL may be a secret
         self._url, self._session, self._freshness = url, session, freshness
 
     @abstractmethod
-    def note(self, entry: Entry) -> None:
-        """An alert has fired or ended."""
+    def note(self, entry: Entry[Any]) -> None:
+        """An incident or an alert has fired, changed or ended."""
 
     @abstractmethod
     async def deliver(self) -> None:
         """Send what is due."""
 
     @abstractmethod
-    def _body(self, entries: list[Entry]) -> Any:
+    def _body(self, entries: list[Entry[Any]]) -> Any:
         """The message that tells of these alerts."""
 
-    def _done(self, entry: Entry) -> None:  # noqa: B027
+    def _done(self, entry: Entry[Any]) -> None:  # noqa: B027
         """The receiver has taken this, or never will."""
 
     async def run(self) -> None:
@@ -110,19 +113,18 @@ class Receiver(ABC):
                 pause_s = ROUND_S
                 await asyncio.sleep(began + ROUND_S - time.monotonic())
 
-    async def _send(self, entries: list[Entry]) -> None:
+    async def _send(self, entries: list[Entry[Any]]) -> None:
         """A message that is refused is sent in halves, so that only the alerts at fault are left out."""
         try:
             await self._post(self._body(entries))
         except Undelivered as error:
-            if error.status not in REFUSALS or error.retry_after_s:
+            if error.status not in self.refusals or error.retry_after_s:
                 raise
             if half := len(entries) // 2:
                 await self._send(entries[:half])
                 await self._send(entries[half:])
                 return
-            alert = entries[0].alert
-            log.error(f"{self.title} refuses an alert; going on without it", id=alert.id, cause=str(error))
+            log.error(f"{self.title} refuses an event; going on without it", id=entries[0].event.id, cause=str(error))
         for entry in entries:
             self._done(entry)
 

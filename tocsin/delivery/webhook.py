@@ -1,146 +1,46 @@
-"""A JSON webhook. It hears of each change at least once; how far it has heard is a consumer group's offset."""
+"""A JSON webhook."""
 
-import asyncio
-import time
-from collections.abc import Callable, Mapping
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
-import aiohttp
-import kafka
-from kafka.errors import NoError
-from kafka.structs import OffsetAndMetadata
-from yarl import URL
+import msgspec
 
-from detectors.errors import TocsinError
-from stream.kafka import clients
-from stream.kafka.topics import Topics
-from stream.kafka.wire import Troubles
-from stream.ledger import Entry
-from stream.settings import Settings
-from tocsin.delivery.receiver import BATCH_ALERTS, Freshness, Receiver
+from stream.events import Alert, Incident
+from stream.ledger import Entry, Ledger, series_of
+from tocsin.delivery.feed import Feed
 
 FORMAT_VERSION = 1
-# Kafka drops a group's offsets some days after their last commit.
-RECOMMIT_S = 3600
-RETRY_COMMIT_S = 10
 
 
-class Mark(NamedTuple):
-    """The webhook has heard of all below `offset`, except for late alerts from `held_from` on."""
+class Webhook(Feed):
+    kind = "the webhook"
+    hears_updates = True
+    # The alerts that go with an incident's start or end.
+    alerts_of: Callable[[Entry[Incident]], list[Alert]] = staticmethod(lambda _: [])
 
-    offset: int = 0
-    held_from: int = 0
-
-
-def group_of(settings: Settings) -> str:
-    return f"{settings.prefix}.webhook"
-
-
-def load_marks(settings: Settings) -> dict[int, Mark]:
-    with clients.admin(settings) as admin:
-        commits = clients.about_group(admin.list_group_offsets, group_of(settings))
-    # An administrator who sets the offsets leaves no metadata.
-    held_from = {place: (commit.metadata or "").removeprefix("v1 held_from=") for place, commit in commits.items()}
-    return {
-        place.partition: Mark(commit.offset, int(held_from[place]) if held_from[place].isdecimal() else commit.offset)
-        for place, commit in commits.items()
-        if place.topic == Topics.of(settings).alerts
-    }
+    def _body(self, entries: list[Entry[Any]]) -> dict[str, Any]:
+        alerts, incidents = dict[str, Alert](), list[Incident]()
+        for entry in entries:
+            if isinstance(event := entry.event, Alert):
+                alerts[event.id] = event
+                continue
+            if event.state == "updated" and event.id not in self._told:
+                event = msgspec.structs.replace(event, state="firing")
+            incidents.append(event)
+            if event.state != "updated":
+                alerts |= {alert.id: alert for alert in self.alerts_of(entry)}
+        about = {"version": FORMAT_VERSION, "deployment": self._settings.prefix}
+        return about | {"alerts": list(alerts.values()), "incidents": incidents}
 
 
-def store_marks(settings: Settings, marks: Mapping[int, Mark]) -> None:
-    topic = Topics.of(settings).alerts
-    offsets = {
-        kafka.TopicPartition(topic, partition): OffsetAndMetadata(mark.offset, f"v1 held_from={mark.held_from}")
-        for partition, mark in marks.items()
-    }
-    with clients.admin(settings) as admin:
-        for error in admin.alter_group_offsets(group_of(settings), offsets).values():
-            if error is not NoError:
-                raise error()
-
-
-class Webhook(Receiver):
-    def __init__(
-        self,
-        url: URL,
-        session: aiohttp.ClientSession,
-        freshness: Freshness,
-        settings: Settings,
-        marks: Mapping[int, Mark],
-        read_so_far: Callable[[], dict[int, int]],
-    ) -> None:
-        """It is told the whole topic; `marks` say how much of that an earlier process has delivered."""
-        super().__init__("the webhook", url, session, freshness)
-        self.marks = dict(marks)  # as far as is delivered, for `keep_marks`
-        self._settings, self._read_so_far, self._earlier_marks = settings, read_so_far, dict(marks)
-        self._pending: dict[str, Entry] = {}
-        self._told: set[str] = set()  # the alerts that it takes to be firing
-        self._sending: set[str] = set()
-        self._due_since: float | None = None
-
-    def note(self, entry: Entry) -> None:
-        identity, mark = entry.alert.id, self._earlier_marks.get(entry.latest.partition, Mark())
-        was_held = entry.is_firing and self._freshness.is_late(entry) and entry.latest.offset >= mark.held_from
-        if entry.latest.offset < mark.offset and not was_held:
-            self._done(entry)
-        elif self._is_news(entry):
-            self._pending[identity] = entry
-        else:
-            self._pending.pop(identity, None)
-
-    async def deliver(self) -> None:
-        self._earlier_marks.clear()  # they are used up, and a topic that is made anew starts from offset 0 again
-        self._pending = {identity: entry for identity, entry in self._pending.items() if self._is_news(entry)}
-        marks, due = {partition: Mark(offset, offset) for partition, offset in self._read_so_far().items()}, []
-        for entry in self._pending.values():
-            if self._freshness.is_held(entry):
-                mark = marks[entry.first.partition]
-                marks[entry.first.partition] = mark._replace(held_from=min(mark.held_from, entry.first.offset))
-            else:
-                due.append(entry)
-        if due:
-            self._due_since = self._due_since or time.monotonic()
-            if time.monotonic() - self._due_since < self._settings.webhook_wait.total_seconds():
-                return
-            await self._send_all(sorted(due, key=lambda entry: entry.latest))
-        self._due_since, self.marks = None, marks
-
-    async def keep_marks(self) -> None:
-        """Apart from delivery, which must go on while Kafka is down."""
-        troubles, activity, stored, stored_at = Troubles(), "save the webhook's position", self.marks, time.monotonic()
-        while True:
-            await asyncio.sleep(RETRY_COMMIT_S if troubles.lasting else 0.5)
-            if (marks := self.marks) != stored or time.monotonic() - stored_at > RECOMMIT_S:
-                try:
-                    await asyncio.to_thread(store_marks, self._settings, marks)
-                except TocsinError as error:
-                    troubles.begin(activity, error, at_once=True)
-                else:
-                    troubles.end(activity)
-                    stored, stored_at = marks, time.monotonic()
-
-    async def _send_all(self, due: list[Entry]) -> None:
-        # An alert may end, and stop being news, while an earlier batch is on its way.
-        remaining = (entry for entry in due if entry.alert.id in self._pending)
-        while batch := list(islice(remaining, BATCH_ALERTS)):
-            self._sending = {entry.alert.id for entry in batch}
-            try:
-                await self._send(batch)
-            finally:
-                self._sending = set()
-
-    def _body(self, entries: list[Entry]) -> dict[str, Any]:
-        alerts = [entry.alert for entry in entries]
-        return {"version": FORMAT_VERSION, "deployment": self._settings.prefix, "alerts": alerts}
-
-    def _is_news(self, entry: Entry) -> bool:
-        identity = entry.alert.id
-        return identity in self._told or identity in self._sending or not self._freshness.ended_long_ago(entry)
-
-    def _done(self, entry: Entry) -> None:
-        identity = entry.alert.id
-        (self._told.add if entry.is_firing else self._told.discard)(identity)
-        if not entry.is_firing or self._pending.get(identity) is entry:
-            self._pending.pop(identity, None)
+def leading_alerts(ledger: Ledger[Alert], entry: Entry[Incident]) -> list[Alert]:
+    """An alert that outlasts its incident is given as ending with it, since nothing more will be said of it."""
+    incident, found = entry.event, []
+    leading = set(map(series_of, (*entry.opening.series, *incident.series)))
+    for alert in (one.event for one in ledger if one.series in leading):
+        if alert.ended_at is None and not entry.is_firing:
+            ended_ms = max(incident.ended_at or 0, alert.started_at)
+            alert = msgspec.structs.replace(alert, state="resolved", ended_at=ended_ms, end_reason=incident.end_reason)
+        if alert.ended_at is None or alert.ended_at >= incident.started_at:
+            found.append(alert)
+    return found

@@ -71,8 +71,8 @@ def diagnose(watcher: Watcher) -> Iterator[Finding]:
     if survey.inputs and not survey.records(survey.inputs):
         yield Finding(True, f"Nothing has been sent to {' or '.join(survey.inputs)}.")
     for entry in watcher.ledger.firing.values():
-        if entry.alert.name == INPUT:
-            yield Finding(True, f"All input stopped {in_words(now_ms() - entry.alert.started_at)} ago.")
+        if entry.event.name == INPUT:
+            yield Finding(True, f"All input stopped {in_words(now_ms() - entry.event.started_at)} ago.")
 
     has_scores, series = bool(survey.records([topics.scores])), len(watcher.listing.series)
     lately = [one for one in watcher.rejections if now_ms() - one.published_ms < RECENT_MS or not has_scores]

@@ -105,7 +105,7 @@ class Listing:
 
     def about(self, identity: str, entries: list[Entry]) -> dict[str, Any]:
         """A series with its alerts. It may be known from them alone."""
-        alerts: list[Alert] = sorted((entry.alert for entry in entries), key=lambda alert: alert.started_at)
+        alerts: list[Alert] = sorted((entry.event for entry in entries), key=lambda alert: alert.started_at)
         is_firing = any(entry.is_firing for entry in entries)
         if (one := self.series.get(identity)) is None:
             head = {"id": identity, "name": alerts[0].name, "labels": alerts[0].labels, "firing": is_firing}
@@ -117,17 +117,17 @@ class Listing:
     def groups(self, entries: Iterable[Entry], most_groups: int, most_each: int) -> list[dict[str, Any]]:
         """Newest first, each with those that began together; within a group, the strongest first."""
         groups: list[list[Entry]] = []
-        for entry in sorted(entries, key=lambda entry: entry.alert.started_at):
+        for entry in sorted(entries, key=lambda entry: entry.event.started_at):
             within_ms = min(max(2 * self.step_ms(entry.series), TOGETHER_MS[0]), TOGETHER_MS[1])
-            if not groups or entry.alert.started_at - groups[-1][0].alert.started_at > within_ms:
+            if not groups or entry.event.started_at - groups[-1][0].event.started_at > within_ms:
                 groups.append([])
             groups[-1].append(entry)
         return [
             {
-                "started_at": group[0].alert.started_at,
+                "started_at": group[0].event.started_at,
                 "count": len(group),
                 "alerts": [
-                    {"series": entry.series, **msgspec.structs.asdict(entry.alert)}
+                    {"series": entry.series, **msgspec.structs.asdict(entry.event)}
                     for entry in heapq.nlargest(most_each, group, key=strength)
                 ],
             }
@@ -136,7 +136,7 @@ class Listing:
 
 
 def strength(entry: Entry) -> float:
-    return entry.alert.peak_score or 0
+    return entry.event.peak_score or 0
 
 
 def _index(channels: dict[str, int], name: str) -> int:

@@ -77,8 +77,8 @@ class Recent:
     def note_alert(self, entry: Entry) -> None:
         series = int(entry.series, 16)
         starts_ms = self._starts_ms.setdefault(series, deque(maxlen=ALERTS_PER_SERIES))
-        if entry.alert.started_at not in starts_ms:
-            starts_ms.append(entry.alert.started_at)
+        if entry.event.started_at not in starts_ms:
+            starts_ms.append(entry.event.started_at)
         self._starts_ms.move_to_end(series)
         if len(self._starts_ms) > REMEMBERED_ENDINGS:
             self._starts_ms.popitem(last=False)

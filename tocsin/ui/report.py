@@ -80,7 +80,7 @@ class Report:
 
     def _parts(self) -> Iterator[tuple[str, Any]]:
         listing, nowhere = self._listing, Place(0, 0, 0)
-        everything = [Entry(alert, series_of(alert), nowhere, nowhere) for alert in self._alerts.values()]
+        everything = [Entry(alert, alert, series_of(alert), nowhere, nowhere) for alert in self._alerts.values()]
         entries, of_series = heapq.nlargest(MAX_ALERTS, everything, key=strength), defaultdict(list)
         for entry in entries:
             of_series[entry.series].append(entry)
@@ -119,7 +119,7 @@ class Report:
             (identity, series[identity].channels[culprit.channel])
             for identity, entries in alerts.items()
             for entry in entries
-            for culprit in entry.alert.channels
+            for culprit in entry.event.channels
         ]
         others = ((one, index) for index in range(MAX_CHANNELS) for one in series if index < len(series[one].channels))
         count = 0
@@ -139,10 +139,10 @@ class Report:
         score_edges = dict(coarse)
         for entry in (entry for entry in detailed if entry.series in lines):
             one, known = entry.series, series[entry.series]
-            fine = entry.alert.started_at + (DETAIL_SAMPLES * known.step_ms).astype(np.int64)
+            fine = entry.event.started_at + (DETAIL_SAMPLES * known.step_ms).astype(np.int64)
             fine = fine.clip(known.first_ms, known.last_ms)
             score_edges[one] = np.union1d(score_edges[one], fine)
-            for line in {(one, known.channels[culprit.channel]) for culprit in entry.alert.channels[:2]} & edges.keys():
+            for line in {(one, known.channels[culprit.channel]) for culprit in entry.event.channels[:2]} & edges.keys():
                 edges[line] = np.union1d(edges[line], fine)
 
         kept = {line: np.empty(0, CELL) for line in edges}

@@ -80,7 +80,7 @@ class Routes:
         for state, held in (("firing", ledger.firing.values()), ("ended", ledger.ended.values())):
             entries = list(held)
             if query := request.query.get("q"):
-                entries = matching(query, ((one, searchable(one.alert.name, one.alert.labels)) for one in entries))
+                entries = matching(query, ((one, searchable(one.event.name, one.event.labels)) for one in entries))
             answer[state] = {"count": len(entries), "groups": listing.groups(entries, LISTED_GROUPS, LISTED_PER_GROUP)}
         return answer
 
@@ -93,7 +93,7 @@ class Routes:
         entries = [entry for entry in self._watcher.ledger if entry.series == identity]
         if not entries and identity not in listing.series:
             raise web.HTTPNotFound(text="no such series\n")
-        entries.sort(key=lambda entry: (entry.is_firing, entry.alert.started_at))
+        entries.sort(key=lambda entry: (entry.is_firing, entry.event.started_at))
         return listing.about(identity, entries[-LISTED_PER_SERIES:])
 
     def _chart(self, request: web.Request) -> dict[str, Any]:

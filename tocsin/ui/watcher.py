@@ -10,6 +10,7 @@ from aiokafka.structs import TopicPartition
 
 from detectors.errors import TocsinError
 from stream.encode import decode_event
+from stream.events import Alert
 from stream.kafka.fetcher import Cursor, Fetch, Fetcher
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Fetched, Wire
@@ -49,7 +50,7 @@ class Watcher:
 
     def __init__(self, settings: Settings, wire: Wire, backlog: int, capacity: int) -> None:
         self.settings, self.topics = settings, Topics.of(settings)
-        self.ledger, self.listing = Ledger(), Listing(settings.max_series)
+        self.ledger, self.listing = Ledger(Alert), Listing(settings.max_series)
         self.recent = Recent(self.listing, capacity)
         self.rejections: deque[Rejected] = deque(maxlen=KEPT_REJECTIONS)
         self.survey: Survey | None = None

@@ -29,6 +29,9 @@ class Member:
     async def score(self, fetch):
         self.calls.append(("score", fetch))
 
+    async def track(self, fetch):
+        self.calls.append(("track", fetch))
+
     async def revoked(self):
         self.calls.append(("revoked", None))
 

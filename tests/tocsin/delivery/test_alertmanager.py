@@ -6,13 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from yarl import URL
 
+from stream.events import Alert
 from stream.kafka.wire import now_ms
 from stream.ledger import Ledger, Place
 from stream.settings import Settings
 from tests.support import programs
 from tests.support.alerting import MINUTE_MS, ended, fired, webhook
 from tocsin.broker import free_port
-from tocsin.delivery import alertmanager
+from tocsin.delivery import alertmanager, notice
 from tocsin.delivery.receiver import Freshness
 
 DEFAULTS = Settings()
@@ -28,7 +29,7 @@ DEFAULTS = Settings()
 )
 def test_any_series_and_time_make_a_valid_alert_with_all_its_labels(labels, minutes_ago, is_over):
     alert, wall_ms = fired("x", minutes_ago, labels), now_ms()
-    [entry] = Ledger().add(ended(alert) if is_over else alert, Place(0, 0, wall_ms))
+    [entry] = Ledger(Alert).add(ended(alert) if is_over else alert, Place(0, 0, wall_ms))
     body = alertmanager.payload(entry, DEFAULTS, wall_ms)
     assert all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) for name in body["labels"])
     assert (body["labels"]["alertname"], sorted(list(body["labels"].values())[5:])) == (
@@ -36,7 +37,7 @@ def test_any_series_and_time_make_a_valid_alert_with_all_its_labels(labels, minu
         sorted(labels.values()),
     )
     assert body["startsAt"] <= body["endsAt"]
-    assert (body["endsAt"] > alertmanager._rfc3339(wall_ms)) != is_over
+    assert (body["endsAt"] > notice.rfc3339(wall_ms)) != is_over
 
 
 def test_it_sends_again_what_fires_and_what_ended_lately_and_nothing_of_a_backlog(monkeypatch):
@@ -47,7 +48,10 @@ def test_it_sends_again_what_fires_and_what_ended_lately_and_nothing_of_a_backlo
 
     async def two_rounds(url):
         async with aiohttp.ClientSession() as session:
-            receiver, ledger = alertmanager.Alertmanager(url, session, Freshness(15 * MINUTE_MS), DEFAULTS), Ledger()
+            receiver, ledger = (
+                alertmanager.Alertmanager(url, session, Freshness(15 * MINUTE_MS), DEFAULTS),
+                Ledger(Alert),
+            )
             for event, minutes_ago in events:
                 for entry in ledger.add(event, Place(0, 0, now_ms() - minutes_ago * MINUTE_MS)):
                     receiver.note(entry)
@@ -67,7 +71,7 @@ def test_a_real_alertmanager_keeps_apart_the_alerts_that_a_series_has_open_at_on
 
     async def restart_and_deliver():
         async with aiohttp.ClientSession() as session:
-            url, ledger = URL(f"http://127.0.0.1:{port}"), Ledger()
+            url, ledger = URL(f"http://127.0.0.1:{port}"), Ledger(Alert)
             receiver = alertmanager.Alertmanager(url, session, Freshness(15 * MINUTE_MS), DEFAULTS)
             for event, published_ms in topic:
                 receiver.note(*ledger.add(event, Place(0, 0, published_ms)))

@@ -13,16 +13,17 @@ from tests.support.alerting import MINUTE_MS, ended, fired, publish, webhook
 from tests.support.deployment import LIMIT_S, Deployment, wait_for
 from tests.support.programs import alertmanager, program, service
 from tocsin.broker import free_port
+from tocsin.delivery.feed import load_marks
 from tocsin.delivery.notifier import Notifier
-from tocsin.delivery.webhook import load_marks
 
+ALERTS = 'deliver = "alerts"\n'
 ODD_LABELS = {"host.name": 'a"\n{{ .x }}', "alertname": "mine", "0": "é", "empty": ""}
 
 
 def test_alertmanager_shows_an_alert_firing_then_resolved_though_it_was_down_at_first(bootstrap, tmp_path):
     program("prometheus-alertmanager")
     port, alert, config = free_port(), fired("<b>pump</b>", labels=ODD_LABELS), tmp_path / "alertmanager.yml"
-    with Deployment(bootstrap, tmp_path, 'ui_url = "http://localhost:8090"') as deployment, webhook() as pager:
+    with Deployment(bootstrap, tmp_path, ALERTS + 'ui_url = "http://localhost:8090"') as deployment, webhook() as pager:
         config.write_text(
             "route: {receiver: pager, group_wait: 0s, group_interval: 1s}\n"
             f"receivers: [{{name: pager, webhook_configs: [{{url: '{pager.url}'}}]}}]"
@@ -49,14 +50,18 @@ def test_alertmanager_shows_an_alert_firing_then_resolved_though_it_was_down_at_
 
 def test_a_storm_is_a_few_messages_and_a_kill_forgets_and_repeats_nothing(bootstrap, tmp_path):
     storm, release = [fired("disk", labels={"host": str(number)}) for number in range(1000)], threading.Event()
-    with Deployment(bootstrap, tmp_path, 'webhook_wait = "1s"') as deployment, webhook() as hook, webhook() as stuck:
+    with (
+        Deployment(bootstrap, tmp_path, ALERTS + 'webhook_wait = "1s"') as deployment,
+        webhook() as hook,
+        webhook() as stuck,
+    ):
         stuck.answer = lambda body: release.wait(LIMIT_S) and 500
         secrets = {"TOCSIN_WEBHOOK_URL": hook.url.replace("//", "//me:hunter2@"), "TOCSIN_ALERTMANAGER_URL": stuck.url}
         hook.answer = lambda body: 200 if len(hook.requests) > 1 else 500
         with service(deployment, "notify", **secrets) as notify:
             deployment.send([b"not an alert", b"{}"], topic=deployment.topics.alerts, partition=0)
             publish(deployment, *storm)
-            wait_for(lambda: load_marks(deployment.settings).get(0) == (1002, 1002), "its position")
+            wait_for(lambda: load_marks(deployment.settings, "webhook").get(0) == (1002, 1002), "its position")
         assert stuck.requests
         release.set()
         assert (len(hook.heard()), len(hook.accepted)) == (1000, 2)

@@ -7,10 +7,11 @@ import aiohttp
 import pytest
 from yarl import URL
 
+from stream.events import Alert
 from stream.kafka.wire import now_ms
 from stream.ledger import Ledger, Place
 from stream.settings import Settings
-from tests.support.alerting import MINUTE_MS, ended, fired, webhook
+from tests.support.alerting import EVERYTHING, MINUTE_MS, ended, fired, webhook
 from tocsin.delivery.receiver import SETTLE_MS, Freshness, Undelivered
 from tocsin.delivery.webhook import Webhook
 
@@ -19,9 +20,11 @@ class Process:
     """One life of `tocsin notify`, which begins by reading the whole topic."""
 
     def __init__(self, hook, session, topic, marks):
-        self.topic, self.ledger, self.freshness, self.read = topic, Ledger(), Freshness(15 * MINUTE_MS), 0
+        self.topic, self.ledger, self.freshness, self.read = topic, Ledger(Alert), Freshness(15 * MINUTE_MS), 0
         settings = Settings(webhook_wait=0)
-        self.receiver = Webhook(URL(hook.url), session, self.freshness, settings, marks, lambda: {0: self.read})
+        self.receiver = Webhook(
+            URL(hook.url), session, self.freshness, settings, EVERYTHING, marks, lambda: {0: self.read}
+        )
         self.publish()
 
     def publish(self, *events):

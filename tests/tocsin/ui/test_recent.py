@@ -3,7 +3,9 @@ import pytest
 
 from stream.encode import Encoder
 from stream.engine import alerts
+from stream.events import Alert
 from stream.ledger import Ledger, Place, series_id
+from stream.rules import Policy
 from stream.samples import series_key
 from tests.support.alerting import fired
 from tests.support.scoring import MINUTE_MS, START_MS
@@ -34,7 +36,7 @@ def identity(name, **labels):
 
 
 def entries(*events):
-    return [entry for event in events for entry in Ledger().add(event, Place(0, 0, 0))]
+    return [entry for event in events for entry in Ledger(Alert).add(event, Place(0, 0, 0))]
 
 
 @pytest.mark.parametrize("format", ["json", "msgpack"])
@@ -57,7 +59,7 @@ def test_a_ring_holds_the_latest_and_hands_back_each_of_the_others_once():
 
 def test_the_samples_around_an_alert_outlive_the_others():
     recent, started_ms = Recent(Listing(9), 2000), START_MS + 500 * MINUTE_MS
-    recent.note_alert(*entries(alerts.fire("a", {}, "anomaly", started_ms, fired_at=started_ms, summary="")))
+    recent.note_alert(*entries(alerts.fire("a", {}, "anomaly", started_ms, Policy(), fired_at=started_ms, summary="")))
     for start in range(0, 3000, 100):
         recent.add(*decode_scores(events("ab", range(start, start + 100))))
     around, latest = range(500 - AROUND_ALERT_SAMPLES, 501 + AROUND_ALERT_SAMPLES), range(2000, 3000)

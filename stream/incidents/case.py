@@ -1,0 +1,100 @@
+"""One open incident: its members, their ranking, and its events."""
+
+import hashlib
+from collections import defaultdict
+from typing import get_args
+
+import msgspec
+
+from stream.events import EndReason, Incident, Severity, Suspect
+from stream.incidents.places import locate, shared_labels
+from stream.incidents.pulse import Sign
+from stream.samples import describe
+
+LISTED_SERIES = 20
+# An update is worth an event when the number of series has grown by this factor.
+GROWTH = 2
+# A series' rank counts this share of the strength of the others in its place.
+PLACE_SHARE = 0.1
+
+
+class Member(msgspec.Struct, array_like=True):
+    sign: Sign  # its latest
+    opening: Sign  # that with which its alert fired, or else its first
+    strength: float = 0.0
+    is_named: bool = False  # its rule, its outage or its silence opened the incident
+    is_core: bool = False  # it matters enough to keep the incident open
+    has_moved: bool = False  # to another incident
+    is_spent: bool = False  # its incident has ended before its alert, or it needed none
+
+
+class Case(msgspec.Struct):
+    fired_ms: int
+    held_ms: int  # when it was last plain that it goes on
+    stirred_ms: int  # when something last began in it
+    members: list[Member] = []
+    end_reason: EndReason = "recovered"
+    told: Incident | None = None
+
+    def event(self, now_ms: int, is_last: bool = False) -> Incident | None:
+        """The firing event; or an update, if its leader, size or severity has changed enough."""
+        ranked, told = _ranked(self.members), self.told
+        keys = list(dict.fromkeys(member.sign.key for member in ranked))
+        series = [Suspect(*locate(key)[:2]) for key in keys[:LISTED_SERIES]]
+        severity: Severity = max((member.opening.severity for member in ranked), key=get_args(Severity).index)
+        is_alike = told and (series[0], severity) == (told.series[0], told.severity)
+        if told and is_alike and len(keys) < GROWTH * told.series_count and not is_last:
+            return None
+        identity = b"%d %b %b" % (self.fired_ms, keys[0], ranked[0].sign.kind.encode())
+        self.told = Incident(
+            id=told.id if told else hashlib.sha256(identity).hexdigest()[:16],
+            state="updated" if told else "firing",
+            started_at=told.started_at if told else min(self.fired_ms, ranked[0].opening.since_ms),
+            fired_at=self.fired_ms,
+            updated_at=now_ms,
+            labels=shared_labels(keys),
+            series=series,
+            series_count=len(keys),
+            severity=severity,
+            runbook=next((member.opening.runbook for member in ranked if member.opening.runbook), None),
+            summary=_summary(ranked, keys),
+        )
+        return self.told
+
+    def resolved(self, now_ms: int) -> Incident:
+        event = self.event(now_ms, is_last=True)
+        assert event is not None
+        ended_ms = max(self.held_ms, event.started_at)
+        return msgspec.structs.replace(event, state="resolved", ended_at=ended_ms, end_reason=self.end_reason)
+
+
+def strength_of_places(members: list[Member]) -> dict[str, float]:
+    places = defaultdict[str, float](float)
+    for member in members:
+        places[locate(member.sign.key).place] += member.strength
+    return places
+
+
+def _ranked(members: list[Member]) -> list[Member]:
+    """By the series' own surprise, then by who moved first. Those that opened it by name come before the rest."""
+    places = strength_of_places(members)
+
+    def order(member: Member) -> tuple[bool, float, int, bytes]:
+        strength = member.strength + PLACE_SHARE * places[locate(member.sign.key).place]
+        return not member.is_named, -round(strength, 3), member.opening.since_ms, member.sign.key
+
+    return sorted(members, key=order)
+
+
+def _summary(ranked: list[Member], keys: list[bytes]) -> str:
+    lead, shared = locate(keys[0]), shared_labels(keys)
+    first = ranked[0].opening.summary or f"{describe(lead.name, lead.labels)} is unusual"
+    if len(keys) == 1:
+        return first
+    where = ", ".join(f"{label}={text}" for label, text in shared.items())
+    if not where and lead.place:
+        where = f"{lead.place} and elsewhere"
+    crowd = f"{len(keys):,} series" + (f" of {where}" if where else "")
+    if all(member.sign.kind == "no_data" for member in ranked):
+        return f"{crowd} have fallen silent"
+    return f"{crowd}, led by: {first}"
