@@ -31,7 +31,7 @@ HABIT_MS, HABIT_WEIGHT = 7 * DAY_MS, 0.2
 LASTING_SAMPLES = 3
 # The logarithm of the ratio between the value and the expected one is taken within these bounds.
 LEAST_RATIO, MOST_RATIO = 0.01, 4.0
-# A series with less say than this is not steady enough for its outage to page alone.
+# A series with less say than this, or with zero in its band, is not steady enough for its outage to page alone.
 STEADY_WEIGHT = 0.6
 # A series that is different after a silence of this long and this many intervals was replaced, and says nothing.
 GAP_MS, GAP_INTERVALS = 60 * MINUTE_MS, 20
@@ -57,7 +57,7 @@ STATE = np.dtype(
     align=True,
 )
 FOUND = np.dtype(
-    [(name, "i8") for name in ("sample", "since_ms", "good_for_ms")]
+    [(name, "i8") for name in ("sample", "cell", "since_ms", "good_for_ms")]
     + [("fresh", "f8"), ("lasting", "f8"), ("outage", "?"), ("birth", "?")],
     align=True,
 )
@@ -107,17 +107,17 @@ def find(states: np.ndarray, frame: Frame, judged: Evaluated, found: np.ndarray)
         passed_ms = _pass_time(state, time_ms)
         _follow_habit(state, time_ms, passed_ms, score >= 1 or judged.wrong[sample], alerting)
         state.wrong = min(state.wrong + 1, LASTING_SAMPLES) * judged.wrong[sample]
-        surprise, lasting, outage = 0.0, 0.0, False
+        surprise, lasting, outage, cell = 0.0, 0.0, False, frame.first_cell[sample]
         if score > LEAST_SCORE or state.wrong:
-            first = frame.first_cell[sample]
-            cell = first + argmax(judged.blame[first : frame.first_cell[sample + 1]])
+            cell += argmax(judged.blame[cell : frame.first_cell[sample + 1]])
             value, expected = frame.value[cell], judged.expected[cell]
             share = abs(value - expected) / max(abs(value), abs(expected))
             share = min(share, 1.0) if share > 0 else 0.0
             surprise = max(min(score, MOST_SCORE) - LEAST_SCORE, 0.0) * (SMALL_SHARE + (1 - SMALL_SHARE) * share)
             if state.wrong >= LASTING_SAMPLES:
                 lasting = state.weight * min(max(-math.log(1 - share), LEAST_RATIO), MOST_RATIO)
-                outage = abs(value) <= OUTAGE_SHARE * expected and state.weight >= STEADY_WEIGHT
+                is_steady = state.weight >= STEADY_WEIGHT and judged.lower[cell] > 0
+                outage = is_steady and abs(value) <= OUTAGE_SHARE * expected
         slot = time_ms // MINUTE_MS % FRESH_MINUTES
         state.peaks[slot] = max(state.peaks[slot], (surprise - state.lately) * state.weight)
         state.lately += (surprise - state.lately) * min(passed_ms / STALE_MS, 0.2)
@@ -126,7 +126,7 @@ def find(states: np.ndarray, frame: Frame, judged: Evaluated, found: np.ndarray)
         strength = (fresh + lasting + LEAST_FRESH) * (fresh > LEAST_FRESH or was_fresh or alerting)
         if birth or alerting != state.alerting or strength > 1.5 * state.told:
             own, count = found[count], count + 1
-            own.sample, own.since_ms, own.birth = sample, state.since_ms, birth
+            own.sample, own.cell, own.since_ms, own.birth = sample, cell, state.since_ms, birth
             own.fresh, own.lasting, own.outage = fresh, lasting, outage
             own.good_for_ms, state.told = max(GOOD_INTERVALS * state.interval_ms, GOOD_MS), strength
         state.alerting = alerting
@@ -153,7 +153,7 @@ class Signs:
         series = frame.series[samples]
         about = series, catalog.series.rows["policy"][series], time_ms[samples], judged.alerting[samples], found
         for row, index, at_ms, alerting, own in zip(*(column.tolist() for column in about), strict=True):
-            sample, since_ms, good_for_ms, fresh, lasting, outage, birth = own
+            sample, cell, since_ms, good_for_ms, fresh, lasting, outage, birth = own
             key, policy = catalog.names.series[row], catalog.policies[index]
             if policy.page == "never":
                 continue
@@ -164,6 +164,7 @@ class Signs:
             urgency: Any = "rule" if alerting and policy.page == "always" else "outage" if outage else ""
             sign = Sign(at_ms, key, "anomaly", fresh, lasting, alerting, urgency, good_for_ms, since_ms)
             sign.severity, sign.runbook = policy.severity, policy.runbook
+            sign.channel = catalog.names.channels[frame.channel.item(cell)]
             if alert := alerts.get(sample):
                 sign.ended_ms, sign.end_reason = alert.ended_at, alert.end_reason
                 sign.summary = alert.summary if alert.state == "firing" else ""

@@ -29,12 +29,12 @@ class Sign(msgspec.Struct, array_like=True, gc=False):
     summary: str = ""  # of an alert that has just fired
     severity: Severity = "warning"
     runbook: str | None = None
-    channel: str = ""  # of a limit or a forecast
+    channel: str = ""  # the one most to blame
 
     @property
     def subject(self) -> Subject:
         """A later sign of the same subject replaces this one."""
-        return self.key, self.kind, self.channel
+        return self.key, self.kind, "" if self.kind == "anomaly" else self.channel
 
 
 class Pulse(msgspec.Struct, array_like=True):

@@ -9,6 +9,7 @@ from itertools import groupby
 
 import msgspec
 
+from detectors.baseline.day import MINUTE_MS
 from stream.events import Incident
 from stream.incidents.background import Background
 from stream.incidents.case import Case, Member, strength_of_places
@@ -16,7 +17,6 @@ from stream.incidents.census import Census
 from stream.incidents.places import locate
 from stream.incidents.pulse import BEAT_MS, Pulse, Sign, Subject
 
-MINUTE_MS = 60_000
 # Signs are weighed together in steps of this length, once a step is over.
 STEP_MS = 10_000
 FRESH_MS = 90_000
@@ -38,6 +38,7 @@ HOLDING_SHARE = 0.4
 # A fault counts towards the background, so that a habit is learned, but for no more than this times the threshold.
 LEARNED_EXCESS = 1.5
 MOST_CASES, MOST_MEMBERS = 100, 250_000
+RULED = "limit", "forecast"
 
 type Item = tuple[int, bool | bytes | Sign]  # a time, with whether its beat is warm, a birth or a sign
 
@@ -132,9 +133,13 @@ class Tracker:
     def _hear(self, sign: Sign, start_ms: int) -> None:
         if start_ms - LATE_MS < sign.time_ms < start_ms:
             sign = msgspec.structs.replace(sign, time_ms=start_ms)
+        # A full disk that is emptied is far from what it has been for days, and that is the cure, not a fault.
+        is_ruled = sign.kind == "anomaly" and any((sign.key, kind, sign.channel) in self._current for kind in RULED)
+        if is_ruled:
+            sign = msgspec.structs.replace(sign, fresh=0.0, lasting=0.0, urgency="")
         own = self._current.setdefault(sign.subject, Member(sign, sign))
         own.sign, own.opening = sign, sign if sign.summary else own.opening
-        own.is_spent &= sign.alerting and not sign.summary
+        own.is_spent = sign.alerting and (is_ruled or (own.is_spent and not sign.summary))
         if sign.subject in self._members:
             case, member = self._members[sign.subject]
             member.sign, member.opening = sign, member.opening if member.opening.summary else own.opening

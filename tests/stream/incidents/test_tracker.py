@@ -114,8 +114,8 @@ def test_a_lane_that_is_behind_holds_up_the_others_for_a_minute():
     for second in range(120):
         at_ms = START_MS + 1000 * second
         pulse = Pulse([broken] * (second == 0), latest_ms=at_ms)
-        pacer.hear(Report("fast 1", 2, (at_ms, 0, 0), START_MS - 3_600_000, 0, at_ms, Pulse()))
-        if pacer.hear(Report("fast 0", 2, (at_ms, 0, 0), at_ms, at_ms, at_ms, pulse)):
+        behind = Report("fast 1", 2, (at_ms, 0, 0), START_MS - 3_600_000, 0, at_ms, Pulse())
+        if pacer.hear(behind) + pacer.hear(Report("fast 0", 2, (at_ms, 0, 0), at_ms, at_ms, at_ms, pulse)):
             break
     assert HOLD_MS <= 1000 * second <= HOLD_MS + 15_000
 
