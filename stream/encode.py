@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from stream.events import Alert, Incident, Rejection, Scores
+from stream.events import Alert, Incident, Members, Rejection, Scores
 from stream.samples import Samples, parse_key
 
 # JSON spells a control character with six bytes, and the whole must stay under Kafka's default limit of 1 MB.
@@ -66,7 +66,7 @@ class Encoder:
         )
         return list(map(self._encode, events))
 
-    def event(self, event: Alert | Incident | Rejection) -> bytes:
+    def event(self, event: Alert | Incident | Members | Rejection) -> bytes:
         if not isinstance(event, Rejection):
             return self._encode(event if self.format == "json" else decode_event(msgspec.json.encode(event)))
         fields = {key: value for key, value in msgspec.structs.asdict(event).items() if value is not None}

@@ -88,6 +88,18 @@ class Incident(msgspec.Struct, kw_only=True):
     summary: str
 
 
+class Joiner(Suspect):
+    started_at: int
+
+
+class Members(msgspec.Struct):
+    """Series that have joined an incident. Its events name only the leading ones."""
+
+    incident: str
+    first: int  # how many had joined before these
+    series: list[Joiner]
+
+
 class Rejection(msgspec.Struct, omit_defaults=True):
     cause: str  # one word to count by: "malformed", "late", "conflict", "future", "limit", "failed"
     reason: str
@@ -104,3 +116,4 @@ class Output:
     rejections: list[Rejection] = field(default_factory=list)
     pulses: list[Pulse] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)
+    members: list[Members] = field(default_factory=list)

@@ -42,7 +42,7 @@ def replay(
     for chunk in chunks:
         yield tracked(engine.process_file_chunk(shaper.apply(chunk)))
     last = tracked(engine.finish())
-    last.incidents = tracker.finish()
+    last.incidents, last.members = tracker.finish(), tracker.newcomers()
     yield last
 
 

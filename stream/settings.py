@@ -71,6 +71,7 @@ class Settings(BaseSettings):
     ui_host: str = "127.0.0.1"
     ui_port: int = Field(8090, ge=0, le=65535)
     ui_url: HttpUrl | None = None  # where people reach it
+    ui_actions: bool | None = None  # by default, only on loopback and without `ui_url`
 
     # Delivery. A URL may hold a secret.
     deliver: Literal["incidents", "alerts"] = "incidents"

@@ -98,8 +98,11 @@ class IncidentAgent:
         return events
 
     async def _publish(self, events: list[Incident]) -> None:
-        if news := [event for event in events if self._ledger.add(event, Place(0, 0, now_ms()))]:
-            await self._outbox.send(self._outbox.parcel(Output(incidents=news)))
+        # A replay after a crash repeats members, which does no harm.
+        members = [one for one in self._pacer.tracker.newcomers() if one.incident not in self._ledger.ended]
+        news = [event for event in events if self._ledger.add(event, Place(0, 0, now_ms()))]
+        if news or members:
+            await self._outbox.send(self._outbox.parcel(Output(incidents=news, members=members)))
             self._has_news = True
 
     def _orphans(self) -> list[Incident]:

@@ -79,6 +79,9 @@ class Outbox:
         parcel.batches += self._wire.batches(
             self._topics.rejected, list(map(self._encoder.event, rejections)), partition=0
         )
+        parcel.batches += self._wire.batches(
+            self._topics.members, list(map(self._encoder.event, output.members)), partition=0
+        )
         if output.incidents:
             keys = [incident.id.encode() for incident in output.incidents]
             messages = list(map(self._encoder.event, output.incidents))

@@ -6,12 +6,14 @@ from typing import get_args
 
 import msgspec
 
-from stream.events import EndReason, Incident, Severity, Suspect
+from stream.events import EndReason, Incident, Joiner, Members, Severity, Suspect
 from stream.incidents.places import locate, shared_labels
 from stream.incidents.pulse import Sign
 from stream.samples import describe
 
 LISTED_SERIES = 20
+# Of the keys in one message of members. Kafka's limit leaves room for each one's time.
+MEMBERS_BYTES = 200_000
 # An update is worth an event when the number of series has grown by this factor.
 GROWTH = 2
 # A series' rank counts this share of the strength of the others in its place.
@@ -35,6 +37,7 @@ class Case(msgspec.Struct):
     members: list[Member] = []
     end_reason: EndReason = "recovered"
     told: Incident | None = None
+    listed: int = 0  # of its members, by `newcomers`
 
     def event(self, now_ms: int, is_last: bool = False) -> Incident | None:
         """The firing event; or an update, if its leader, size or severity has changed enough."""
@@ -60,6 +63,22 @@ class Case(msgspec.Struct):
             summary=_summary(ranked, keys),
         )
         return self.told
+
+    def newcomers(self) -> list[Members]:
+        """The series that have joined since the last call, the strongest first."""
+        if self.told is None or self.listed == len(self.members):
+            return []
+        known, size = {member.sign.key for member in self.members[: self.listed]}, 0
+        messages = list[Members]()
+        for member in _ranked(self.members[self.listed :]):
+            if (key := member.sign.key) not in known:
+                if not messages or (size := size + len(key)) > MEMBERS_BYTES:
+                    messages.append(Members(self.told.id, len(known), []))
+                    size = len(key)
+                messages[-1].series.append(Joiner(*locate(key)[:2], member.opening.since_ms))
+                known.add(key)
+        self.listed = len(self.members)
+        return messages
 
     def resolved(self, now_ms: int) -> Incident:
         event = self.event(now_ms, is_last=True)

@@ -10,7 +10,7 @@ from itertools import groupby
 import msgspec
 
 from detectors.baseline.day import MINUTE_MS
-from stream.events import Incident
+from stream.events import Incident, Members
 from stream.incidents.background import Background
 from stream.incidents.case import Case, Member, strength_of_places
 from stream.incidents.census import Census
@@ -56,6 +56,7 @@ class Tracker:
     def __init__(self, pages_per_week: float, state: State | None = None) -> None:
         self._pages_per_week, self._state = pages_per_week, state or State()
         self._background, self._census, self._cases = self._state.background, self._state.census, self._state.cases
+        self._newcomers: list[Members] = []
         self._current = {member.sign.subject: member for member in self._state.current}
         self._members: dict[Subject, tuple[Case, Member]] = {
             one.sign.subject: (case, one) for case in self._cases for one in case.members if not one.has_moved
@@ -67,6 +68,11 @@ class Tracker:
     @property
     def open(self) -> list[Incident]:
         return [case.told for case in self._cases if case.told]
+
+    def newcomers(self) -> list[Members]:
+        """The series that have joined incidents since the last call."""
+        newcomers, self._newcomers = self._newcomers, []
+        return newcomers
 
     def take(self, pulse: Pulse) -> None:
         for key in pulse.deaths:
@@ -128,6 +134,7 @@ class Tracker:
             self._join(self._cases[-1], group)
             changed.append(self._cases[-1])
         events = [event for case in changed if (event := case.event(now_ms))]
+        self._newcomers += (members for case in changed for members in case.newcomers())
         return events + [self._close(case, now_ms) for case in self._cases[:] if self._is_over(case, now_ms)]
 
     def _hear(self, sign: Sign, start_ms: int) -> None:

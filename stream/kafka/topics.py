@@ -14,6 +14,7 @@ from stream.rules import milliseconds
 from stream.settings import Settings
 
 DEFAULT_REPLICATION = 3
+_AT_MOST_256_MB = {"retention.bytes": str(224 << 20), "segment.bytes": str(32 << 20)}
 
 
 class Topics(NamedTuple):
@@ -25,6 +26,8 @@ class Topics(NamedTuple):
     layout: str
     pulses: str
     incidents: str
+    members: str
+    excerpts: str
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -62,6 +65,8 @@ def own_configs(settings: Settings) -> dict[str, dict[str, str]]:
         topics.layout: {"cleanup.policy": "compact"},
         topics.pulses: _kept_for(timedelta(days=7)),
         topics.incidents: _kept_for(timedelta(days=90)),
+        topics.members: _kept_for(timedelta(days=90)) | _AT_MOST_256_MB,
+        topics.excerpts: _kept_for(timedelta(days=90)) | _AT_MOST_256_MB,
     }
 
 
@@ -73,7 +78,8 @@ def ensure_topics(settings: Settings, configs: Mapping[str, Mapping[str, str]]) 
         if missing := [topic for topic in configs if topic not in existing]:
             brokers = len(admin.describe_cluster()["brokers"])
             replication = settings.replication_factor or min(DEFAULT_REPLICATION, brokers)
-            single = topics.alerts, topics.rejected, topics.layout, topics.pulses, topics.incidents
+            single = {topics.alerts, topics.rejected, topics.layout, topics.pulses, topics.incidents}
+            single |= {topics.members, topics.excerpts}
             wanted = {
                 topic: {
                     "num_partitions": 1 if topic in single else settings.partitions,
