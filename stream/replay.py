@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+import msgspec
 import numpy as np
 
-from detectors.base import History, Infer
+from detectors.base import Arrays, History, Infer
 from detectors.model import Model
 from detectors.runner import Runner
 from stream.engine.catalog import Catalog
@@ -12,11 +13,13 @@ from stream.engine.engine import FILE_SENT_MS, Engine
 from stream.engine.intake import Intake
 from stream.engine.shaping import Shaper
 from stream.events import Output
-from stream.incidents.tracker import Tracker
+from stream.incidents.tracker import State, Tracker
 from stream.records import Block
 from stream.samples import Samples
 from stream.settings import Settings
 from stream.texts import Texts
+
+_TRACKER = "incidents"
 
 
 def replay(
@@ -31,19 +34,47 @@ def replay(
 
     `incidents` come last, since any chunk may hold a series that begins earlier than all before it.
     """
-    engine, shaper = Engine(settings, infer or Runner(), model=model, pulses=incidents), Shaper(settings.rules())
-    tracker = Tracker(settings.false_pages_per_week)
+    run = Replay(settings, model, infer, incidents=incidents)
+    yield from map(run.process, chunks)
+    yield run.finish()
 
-    def tracked(output: Output) -> Output:
+
+class Replay:
+    """A replay that is handed its chunks, and can be put aside between two of them."""
+
+    def __init__(
+        self, settings: Settings, model: Model | None = None, infer: Infer | None = None, *, incidents: bool = False
+    ) -> None:
+        self._settings, self._shaper = settings, Shaper(settings.rules())
+        self._engine = Engine(settings, infer or Runner(), model=model, pulses=incidents)
+        self._tracker = Tracker(settings.false_pages_per_week)
+
+    def process(self, chunk: Samples) -> Output:
+        return self._tracked(self._engine.process_file_chunk(self._shaper.apply(chunk)))
+
+    def advance(self, until_ms: int) -> Output:
+        """The incidents so far, for a caller who knows that all earlier samples have been scored."""
+        return Output(incidents=self._tracker.advance(until_ms), members=self._tracker.newcomers())
+
+    def finish(self) -> Output:
+        last = self._tracked(self._engine.finish())
+        last.incidents, last.members = self._tracker.finish(), self._tracker.newcomers()
+        return last
+
+    def snapshot(self) -> Arrays:
+        """Good until the next call."""
+        tracked = np.frombuffer(msgspec.msgpack.encode(self._tracker.state()), np.uint8)
+        return {_TRACKER: tracked, **self._engine.snapshot(copy=False)}
+
+    def restore(self, arrays: Arrays) -> None:
+        self._engine.restore(arrays)
+        state = msgspec.msgpack.decode(arrays[_TRACKER].data, type=State)
+        self._tracker = Tracker(self._settings.false_pages_per_week, state)
+
+    def _tracked(self, output: Output) -> Output:
         for pulse in output.pulses:
-            tracker.take(pulse)
+            self._tracker.take(pulse)
         return output
-
-    for chunk in chunks:
-        yield tracked(engine.process_file_chunk(shaper.apply(chunk)))
-    last = tracked(engine.finish())
-    last.incidents, last.members = tracker.finish(), tracker.newcomers()
-    yield last
 
 
 def histories(chunks: Iterable[Samples], settings: Settings, *, shaped: bool = False) -> list[History]:

@@ -2,23 +2,29 @@
 
 import codecs
 import csv
+import io
 import lzma
 import re
 import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 
 from detectors.errors import TocsinError
+from stream.files.frames import as_frame
+from stream.files.kinds.binary import block_rows, read_batches
 from stream.files.options import FileOptions
 from stream.files.ordering import in_time_order
 from stream.files.sources import Source, list_files, opened
+from stream.files.table import Habits, Table
 from stream.files.values.dates import ORDERS
 from stream.formats.times import UNIT_MS
 from stream.samples import Samples
@@ -60,6 +66,35 @@ def read(
     for chunk, fraction in _ordered(parts):
         yield chunk
         progress(READING_SHARE + (1 - READING_SHARE) * fraction)
+
+
+class FrameReader:
+    """Reads tables in memory as it would Parquet files. Those of one name are taken for parts of one table."""
+
+    def __init__(self, options: FileOptions, habits: dict[str, Habits] | None = None) -> None:
+        _check(options)
+        self.options, self.habits, self._layouts = options, habits or {}, set[str]()
+
+    def read(self, data: Any, name: str, on_note: Note) -> Iterator[Samples]:
+        """In the order of `read`. After a fault, the next part is read as if this one had not come."""
+        return (chunk for chunk, _ in _ordered(self._parsed(data, name, on_note)))
+
+    def _parsed(self, data: Any, name: str, on_note: Note) -> Iterator[Samples]:
+        source = Source(Path(name), name, replace(self.options, name=name), io.BytesIO(), on_note, self._layouts)
+        try:
+            frame = as_frame(data)
+            table, rows, step = Table(source, named=frame.named), frame.table, block_rows(frame.table.num_columns)
+            if name in self.habits:
+                table.resume(self.habits[name])
+            elif frame.time and not self.options.time_column:
+                table.roles.time = [frame.time]
+            blocks = (rows.slice(start, step).combine_chunks() for start in range(0, len(rows), step))
+            yield from read_batches(table, (batch for block in blocks for batch in block.to_batches()))
+        except (ValueError, pa.ArrowException) as error:
+            raise TocsinError(f"cannot read {name}: {error}") from None
+        source.report()
+        if len(rows):
+            self.habits[name] = table.habits()
 
 
 def read_labels(

@@ -1,8 +1,10 @@
 """Blocks of a table, from whatever kind of file, into samples."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,6 +23,20 @@ from stream.samples import MAX_CHANNELS, Samples
 from stream.texts import Texts
 
 _NORMAL, _ANOMALOUS = ("normal", "ok", "good", "n", "f"), ("anomaly", "anomalous", "abnormal", "attack", "y", "t")
+_NOT_ROLES = ("source", "numbers", "named")
+
+
+class Habits(msgspec.Struct):
+    """What a table's rows so far have settled about reading the next ones. Saved scorers hold it."""
+
+    roles: dict[str, Any]
+    rows: int
+    minutes: list[tuple[Any, int]]
+    time_format: str | None
+    repeated_hours: list[tuple[Any, tuple[float, bool]]]
+    decimal: str | None
+    units: dict[str, str]
+    marks: list[Any]
 
 
 class Table:
@@ -35,6 +51,29 @@ class Table:
         self._keys = Keys(lambda texts: (texts[0], dict(zip(self.roles.labels, texts[1:], strict=True))))
         self._rows = 0
         self._minutes: dict[Any, int] = {}
+
+    def habits(self) -> Habits:
+        roles = {name: copy(value) for name, value in vars(self.roles).items() if name not in _NOT_ROLES}
+        return Habits(
+            roles=roles,
+            rows=self._rows,
+            minutes=list(self._minutes.items()),
+            time_format=self.times.format,
+            repeated_hours=list(self.times.clock.repeated_hours.items()),
+            decimal=self.numbers.decimal,
+            units=dict(self.numbers.units),
+            marks=list(self.readings.marks.known),
+        )
+
+    def resume(self, habits: Habits) -> None:
+        """Go on where another reader of this table left off."""
+        vars(self.roles).update({name: copy(value) for name, value in habits.roles.items()})
+        self._rows, self._minutes = habits.rows, dict(_hashable(habits.minutes))
+        self.times.format = habits.time_format
+        self.times.heed(self.roles.time)
+        self.times.clock.repeated_hours = dict(_hashable(habits.repeated_hours))
+        self.numbers.decimal, self.numbers.units = habits.decimal, dict(habits.units)
+        self.readings.marks.known = set(_hashable(habits.marks))
 
     def samples(self, columns: Columns, place: Place) -> Samples:
         """The next rows of the table, of which there is at least one."""
@@ -158,8 +197,12 @@ class Table:
         return minutes * MINUTE_MS
 
 
+def _hashable(saved: Any) -> Any:
+    return tuple(map(_hashable, saved)) if isinstance(saved, list | tuple) else saved
+
+
 def _plain(column: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
+        column = _plain(column.dictionary).take(column.indices)
     is_text = pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type)
     return column.cast(pa.string()) if is_text or pa.types.is_null(column.type) else column

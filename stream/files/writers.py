@@ -62,6 +62,12 @@ class _Writer(ABC):
         self._encoder = Encoder("json")
         self._waiting: list[pa.Table] = []
 
+    @classmethod
+    def table(cls, batches: Iterable[Any]) -> pa.Table:
+        """What a Parquet file of these would be read as."""
+        plain = pa.schema(map(_decoded, cls.schema))
+        return pa.concat_tables([plain.empty_table(), *(cls._table(events).cast(plain) for events in batches)])
+
     def __enter__(self) -> Self:
         self._file = self._partial.open("wb")
         if self.kind == ".parquet":
@@ -115,8 +121,9 @@ class _Writer(ABC):
     @abstractmethod
     def _lines(self, events: Any) -> list[bytes]: ...
 
+    @classmethod
     @abstractmethod
-    def _table(self, events: Any) -> pa.Table: ...
+    def _table(cls, events: Any) -> pa.Table: ...
 
 
 class ScoreWriter(_Writer):
@@ -138,7 +145,8 @@ class ScoreWriter(_Writer):
     def _lines(self, events: Scores) -> list[bytes]:
         return self._encoder.scores(events)
 
-    def _table(self, events: Scores) -> pa.Table:
+    @classmethod
+    def _table(cls, events: Scores) -> pa.Table:
         scores = events
         keys, series = numbered(scores.key.tolist())
         parsed = list(map(parse_key, keys))
@@ -156,8 +164,7 @@ class ScoreWriter(_Writer):
             *shown.flatten(),
             pa.ListArray.from_arrays(scores.first_cell.astype(np.int32), cells),
         ]
-        table = pa.table(columns, schema=self.schema)
-        return table.drop_columns("channels") if self.kind == ".csv" else table
+        return pa.table(columns, schema=cls.schema)
 
 
 class _EventWriter(_Writer):
@@ -170,11 +177,12 @@ class _EventWriter(_Writer):
     def _lines(self, events: Sequence[Alert | Incident]) -> list[bytes]:
         return list(map(self._encoder.event, events))
 
-    def _table(self, events: Sequence[Alert | Incident]) -> pa.Table:
+    @classmethod
+    def _table(cls, events: Sequence[Alert | Incident]) -> pa.Table:
         rows = list(map(msgspec.structs.asdict, events))
         for row in rows:
             row |= {key: msgspec.json.encode(value) for key, value in row.items() if isinstance(value, dict | list)}
-        return pa.Table.from_pylist(rows, self.schema)
+        return pa.Table.from_pylist(rows, cls.schema)
 
 
 class AlertWriter(_EventWriter):
@@ -199,6 +207,12 @@ class IncidentWriter(_EventWriter):
             *[(name, pa.string()) for name in ("severity", "runbook", "summary")],
         ]
     )
+
+
+def _decoded(field: pa.Field) -> pa.Field:
+    if pa.types.is_list(field.type):
+        return field.with_type(pa.list_(pa.struct(map(_decoded, field.type.value_type))))
+    return field.with_type(pa.string()) if field.type == _TEXT else field
 
 
 def _coded(distinct: list[Any], indexes: np.ndarray) -> pa.Array:

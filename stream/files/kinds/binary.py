@@ -1,6 +1,6 @@
 """Parquet and NumPy files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from tokenize import TokenError
 
@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from stream.files.roles.names import made_up_names, unique_names
+from stream.files.frames import of_array
+from stream.files.roles.names import unique_names
 from stream.files.sources import Source
 from stream.files.table import Table
 from stream.samples import MAX_CHANNELS, Samples
@@ -24,12 +25,20 @@ def read_parquet(source: Source) -> Iterator[Samples]:
     with source.seekable() as content:
         # Buffered and not read ahead, so that a row group need not fit in memory.
         file = pyarrow.parquet.ParquetFile(content, buffer_size=1 << 16, pre_buffer=False)
-        table, done = Table(source), 0
-        for batch in file.iter_batches(BLOCK_CELLS // max(len(file.schema), 1) + 1, use_threads=False):
-            if batch.num_rows and batch.num_columns:
-                columns = dict(zip(unique_names(batch.schema.names), batch.columns, strict=True))
-                yield table.samples(dict(_flat(columns)), partial(row_number, done))
-                done += batch.num_rows
+        yield from read_batches(Table(source), file.iter_batches(block_rows(len(file.schema)), use_threads=False))
+
+
+def block_rows(width: int) -> int:
+    return BLOCK_CELLS // max(width, 1) + 1
+
+
+def read_batches(table: Table, batches: Iterable[pa.RecordBatch]) -> Iterator[Samples]:
+    done = 0
+    for batch in batches:
+        if batch.num_rows and batch.num_columns:
+            columns = dict(zip(unique_names(batch.schema.names), batch.columns, strict=True))
+            yield table.samples(dict(_flat(columns)), partial(row_number, done))
+            done += batch.num_rows
 
 
 def _flat(columns: dict[str, pa.Array]) -> Iterator[tuple[str, pa.Array]]:
@@ -57,11 +66,11 @@ def read_npy(source: Source) -> Iterator[Samples]:
         if not all(shape):
             return
         offset, width = content.tell(), len(dtype.names) if dtype.names else (*shape, 1)[1]
-        table, step = Table(source, named=bool(dtype.names)), BLOCK_CELLS // width
-        for start in range(0, shape[0], step):
-            # Mapped anew for each block, so that pages already read do not stay in memory.
-            rows = np.memmap(content, dtype, "r", offset, shape, "F" if by_column else "C")[start : start + step]
-            columns = [rows[name] for name in dtype.names] if dtype.names else rows.reshape(len(rows), -1).T
-            arrays = [pa.array(column.astype(column.dtype.newbyteorder("="))) for column in columns]
-            names = dtype.names or made_up_names(width)
-            yield table.samples(dict(zip(names, arrays, strict=True)), partial(row_number, start))
+        step = block_rows(width)
+        # Mapped anew for each block, so that pages already read do not stay in memory.
+        blocks = (
+            np.memmap(content, dtype, "r", offset, shape, "F" if by_column else "C")[start : start + step]
+            for start in range(0, shape[0], step)
+        )
+        batches = (batch for rows in blocks for batch in of_array(np.asarray(rows)).table.to_batches())
+        yield from read_batches(Table(source, named=bool(dtype.names)), batches)

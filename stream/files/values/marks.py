@@ -18,7 +18,7 @@ MARKS = np.array([*_NEGATIVE, *_POSITIVE, *_HUGE])
 class Marks:
     def __init__(self, source: Source) -> None:
         self.source = source
-        self._known: set[tuple[str, Hashable, float]] = set()  # column, series and mark
+        self.known: set[tuple[str, Hashable, float]] = set()  # column, series and mark
 
     def find(
         self, name: str, values: np.ndarray, series: np.ndarray, series_of: Callable[[int], Hashable]
@@ -47,8 +47,8 @@ class Marks:
                 one, key = series[own[0]], (name, series_of(own[0]), mark)
                 if not _stands_apart(mark, lows[one], highs[one]):
                     continue
-                if mark not in _POSITIVE or key in self._known or _recurs(own, series):
-                    self._known.add(key)
+                if mark not in _POSITIVE or key in self.known or _recurs(own, series):
+                    self.known.add(key)
                     found.append(own)
                     self.source.note(f"{mark:.10g} is taken as a mark for no reading; --missing none scores it")
                 else:

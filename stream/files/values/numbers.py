@@ -44,7 +44,7 @@ class Numbers:
         for text in source.options.missing:
             with suppress(ValueError):
                 self._markers.append(float(text.replace(",", ".")))
-        self._units: dict[str, str] = {}
+        self.units: dict[str, str] = {}
 
     def present(self, column: pa.Array) -> pa.Array:
         """The cells that hold something."""
@@ -105,7 +105,7 @@ class Numbers:
             # One unit throughout a column does no harm. A second, as in 980 ms and 1.2 s, stays a bad value.
             first = text.filter(dressed)[:1]
             unit = pc.replace_substring_regex(first, rf"[-+]|{_EITHER}|[{_SPACE}]", "")[0].as_py()
-            text = pc.utf8_trim_whitespace(pc.replace_substring(text, self._units.setdefault(name, unit) or "\0", ""))
+            text = pc.utf8_trim_whitespace(pc.replace_substring(text, self.units.setdefault(name, unit) or "\0", ""))
             good = matches(text, plain)
         digits = text.filter(good)
         if matches(digits, grouping := rf"[^-+\w{mark}]").any():

@@ -54,7 +54,7 @@ def abbreviated_offset_ms(name: str, column: Collection[str]) -> int | None:
 class WallClock:
     def __init__(self, zone: tzinfo) -> None:
         self.zone, self.is_utc = zone, str(zone) == "UTC"
-        self._repeated_hours: dict[Hashable, tuple[float, bool]] = {}
+        self.repeated_hours: dict[Hashable, tuple[float, bool]] = {}
 
     def offsets_ms(self, local_ms: np.ndarray, series_of: Callable[[int], Hashable]) -> np.ndarray:
         # Clocks change on a quarter of an hour.
@@ -66,9 +66,9 @@ class WallClock:
         direction = -1 if np.sign(np.diff(local_ms)).sum() < 0 else 1
         for row in np.flatnonzero(earlier > later).tolist():
             hour = series_of(row), local_ms[row] // DAY_MS
-            last, again = self._repeated_hours.get(hour, (-np.inf, False))
+            last, again = self.repeated_hours.get(hour, (-np.inf, False))
             again = again or direction * local_ms[row] <= last
-            self._repeated_hours[hour] = direction * local_ms[row], again
+            self.repeated_hours[hour] = direction * local_ms[row], again
             if again == (direction > 0):
                 earlier[row] = later[row]
         return earlier

@@ -1,0 +1,66 @@
+"""What a user should know of a replay besides its results."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from detectors.model import Model
+from stream.events import Output
+from stream.samples import Samples, describe, parse_key
+from stream.settings import Settings
+from tocsin.counters import Counters
+
+
+class Remarks:
+    def __init__(self, settings: Settings, model: Model | None) -> None:
+        self._settings, self._model = settings, model
+        self._keys, self._counters, self._models = set[bytes](), Counters(), set[str]()
+        self._rejected, self._first_reasons = Counter[str](), dict[str, str]()
+
+    def noting(self, chunks: Iterable[Samples]) -> Iterator[Samples]:
+        for chunk in chunks:
+            self._keys.update(chunk.keys)
+            yield chunk
+
+    def note(self, output: Output) -> None:
+        for scores in output.scores:
+            self._counters.note(scores)
+            self._models.add(scores.model)
+        for rejection in output.rejections:
+            self._rejected[rejection.cause] += 1
+            self._first_reasons.setdefault(rejection.cause, rejection.reason)
+
+    def mishaps(self) -> Iterator[str]:
+        """Of samples that were not scored as asked."""
+        for cause, count in self._rejected.items():
+            yield f"{count:,} rejected ({cause}); the first: {self._first_reasons[cause]}"
+        if self._model and self._models - {self._model.name}:
+            yield f"Series without the channels of {self._model.name} were scored by the shipped model."
+
+    def advice(self) -> Iterator[str]:
+        """On the rules. It holds only if all the input has been seen."""
+        yield from self._on_idle_rules()
+        yield from self._on_counters()
+
+    def _on_idle_rules(self) -> Iterator[str]:
+        """A backtest of a rule that matches nothing looks like a rule that does not work."""
+        rules = self._settings.rule
+        series = [(one.name, one.labels) for one in map(parse_key, sorted(self._keys))] if rules else []
+        joined = [(rule.join, labels) for rule in rules if rule.join for _, labels in series]
+        for number, rule in enumerate(rules, 1):
+            if series and not any(rule.matches(*one) for one in series + (joined if not rule.join else [])):
+                example = describe(*series[0])
+                yield f"Rule #{number} matches no series here, such as {example}. --name renames a table's."
+
+    def _on_counters(self) -> Iterator[str]:
+        rules = self._settings.rules()
+        found = [
+            describe(series.name, series.labels) + ("" if channel == "value" else f" {channel}")
+            for series, channel in ((parse_key(key), channel) for key, channel in self._counters)
+            if rules.policy(series.name, series.labels).counter is None
+        ]
+        if found:
+            more = f", and so do {len(found) - 1:,} more" if len(found) > 1 else ""
+            yield (
+                f"{found[0]} keeps rising like a counter{more}. To score its rate, give its series a rule with"
+                " `counter = true`, or end the column's name in _total. `counter = false` silences this."
+            )
