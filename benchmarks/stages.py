@@ -20,8 +20,11 @@ from stream.engine.engine import Engine
 from stream.engine.shaping import Shaper
 from stream.formats.inputs import Input
 from stream.formats.registry import decoder_for
+from stream.incidents.pacing import Pacer, Report
+from stream.incidents.pulse import Pulse
 from stream.kafka.batches import pack, unpack
 from stream.kafka.log import decode_record
+from stream.kafka.pulses import decode_report, encode_report
 from stream.layout import Layout
 from stream.memory import collect_rarely, keep_freed_memory
 from stream.records import Progress, Tick
@@ -30,6 +33,7 @@ from stream.settings import Settings
 PARTITIONS, FETCH_SAMPLES, ROUNDS, WARM_UP_STEPS = 4, 30_000, 40, 70
 BATCHES, DECODING, LOG = "Kafka's record batches", "Decoding JSON", "Splitting by partition, and the samples log"
 ENGINE, NETWORK, ENCODING = "The engine, with the detector's trackers", "The network", "Encoding scores as JSON"
+INCIDENTS = "Incidents: signs, pulses and the tracker"
 
 
 class Pipeline:
@@ -38,7 +42,10 @@ class Pipeline:
         self._load, self._runner, self._encoder = Load(None, series), Runner(), Encoder()
         self._decoder, self._shaper = decoder_for(Input()), Shaper(Settings().rules(), Layout(PARTITIONS))
         self._decoder.decode = partial(self._timed, DECODING, self._decoder.decode)
-        self._engines = [Engine(Settings(), partial(self._timed, NETWORK, self._runner)) for _ in range(PARTITIONS)]
+        infer, self._pacer = partial(self._timed, NETWORK, self._runner), Pacer(1)
+        self._engines = [Engine(Settings(), infer, pulses=True) for _ in range(PARTITIONS)]
+        for engine in self._engines:
+            engine._signs.of_scores = partial(self._timed, INCIDENTS, engine._signs.of_scores)
 
     def round(self):
         """One full fetch from each input partition, through to the batches of scores."""
@@ -46,13 +53,21 @@ class Pipeline:
         runs = np.array(self._load.next_messages(FETCH_SAMPLES), object).reshape(-1, PARTITIONS, BATCH_SAMPLES)
         logs = self._route([runs[:, source].ravel().tolist() for source in range(PARTITIONS)])
         tick = Tick(self._now_ms, {"metrics": 1}, [Progress("metrics", 0, self._now_ms + 5000, self._now_ms)])
-        for engine, log in zip(self._engines, logs, strict=True):
+        for number, (engine, log) in enumerate(zip(self._engines, logs, strict=True)):
             records = [self._timed(LOG, decode_record, record) for record in log]
             output = self._timed(ENGINE, engine.process, [*records, tick])
             assert not output.rejections
+            self._timed(INCIDENTS, self._track, number, output.pulses)
             for scores in output.scores:
                 messages = self._timed(ENCODING, self._encoder.scores, scores)
                 self._timed(BATCHES, pack, messages, self._now_ms, scores.key.tolist(), partitions=PARTITIONS)
+
+    def _track(self, number, pulses):
+        pulse, now_ms = Pulse(), self._now_ms
+        for part in pulses:
+            pulse.extend(part)
+        for value in encode_report(Report(str(number), PARTITIONS, (now_ms, 0, 0), now_ms, now_ms, now_ms, pulse)):
+            self._pacer.hear(decode_report(value))
 
     def _route(self, sources):
         arrivals = []

@@ -68,11 +68,11 @@ def follow_events(
 
 
 def event_line(event: dict[str, Any]) -> Text:
-    field, style = STATES[event["state"]]
+    (field, style), reason = STATES[event["state"]], event["end_reason"]
     moment = np.datetime64(event[field], "ms").astype("datetime64[s]")
     return Text.assemble(
         (f"{moment}Z ", "dim"),
         (f"{event['state']:<9}", style),
         printable(event["summary"]),
-        (f" ({event['end_reason']})" if event["state"] == "resolved" else "", "dim"),
+        (f" ({reason})" if reason and reason not in event["summary"] else "", "dim"),
     )

@@ -346,7 +346,7 @@ class Engine:
         self._output.alerts += events
         if self._gives_pulses:
             by_sample = dict(zip(changes.events["sample"].tolist(), events, strict=True))
-            self._output.pulses.append(self._signs(frame, evaluated, by_sample))
+            self._output.pulses.append(self._signs.of_scores(frame, evaluated, by_sample))
 
     def _own_tables(self) -> dict[str, Table]:
         tables = {f"evaluator.{name}": table for name, table in self._evaluator.tables.items()}

@@ -10,10 +10,11 @@ from detectors.baseline.day import DAY_MS, MINUTE_MS
 from detectors.baseline.support import OUTAGE_SHARE
 from detectors.compiled import argmax, lean, seldom
 from detectors.table import Table
+from stream.engine import summaries
 from stream.engine.catalog import Catalog
 from stream.engine.evaluator import Evaluated
 from stream.engine.silence import INPUT
-from stream.events import Alert
+from stream.events import Alert, Culprit
 from stream.incidents.pulse import BEAT_MS, Pulse, Sign
 from stream.samples import series_key
 
@@ -31,8 +32,11 @@ HABIT_MS, HABIT_WEIGHT = 7 * DAY_MS, 0.2
 LASTING_SAMPLES = 3
 # The logarithm of the ratio between the value and the expected one is taken within these bounds.
 LEAST_RATIO, MOST_RATIO = 0.01, 4.0
-# A series with less say than this, or with zero in its band, is not steady enough for its outage to page alone.
-STEADY_WEIGHT = 0.6
+# A series is steady enough for its outage to page alone if it has this much say, and zero is outside its band or it has
+# hardly ever fallen there.
+STEADY_WEIGHT, STEADY_FALLS = 0.6, 1.5
+# A fault of this many times the size of the episode so far, and this much more, is a new episode.
+WORSE_RATIO, WORSE_SIZE = 4.0, 0.5
 # A series that is different after a silence of this long and this many intervals was replaced, and says nothing.
 GAP_MS, GAP_INTERVALS = 60 * MINUTE_MS, 20
 # A sign is good for this many intervals, and at least this long.
@@ -46,6 +50,9 @@ STATE = np.dtype(
         ("habit", "f4"),
         ("weight", "f4"),
         ("lately", "f4"),
+        ("size", "f4"),  # the largest of its episode
+        ("falls", "f4"),  # to zero, forgotten as habits are
+        ("zeros", "i2"),  # in its last sample
         ("peaks", "f4", FRESH_MINUTES),  # of fresh surprise, by minute
         ("told", "f4"),  # the strength of its last sign in this minute
         ("wrong", "i2"),  # samples in a row
@@ -58,7 +65,7 @@ STATE = np.dtype(
 )
 FOUND = np.dtype(
     [(name, "i8") for name in ("sample", "cell", "since_ms", "good_for_ms")]
-    + [("fresh", "f8"), ("lasting", "f8"), ("outage", "?"), ("birth", "?")],
+    + [("fresh", "f8"), ("lasting", "f8"), ("outage", "?"), ("birth", "?"), ("worse", "?")],
     align=True,
 )
 
@@ -86,9 +93,29 @@ def _follow_habit(state: Any, time_ms: int, passed_ms: float, is_high: bool, ale
     is_over = state.calm >= LASTING_SAMPLES
     if is_over and (is_high or not alerting):
         state.weight = 0.0 if state.returned and is_high else 1 / (1 + HABIT_WEIGHT * state.habit)
-        state.since_ms = time_ms
+        state.since_ms, state.size = time_ms, 0.0
         state.habit += is_high
     state.calm, state.returned = 0 if is_high else min(state.calm + 1, LASTING_SAMPLES), max(state.returned - 1, 0)
+
+
+@lean
+def _count_falls(state: Any, frame: Frame, sample: int, passed_ms: float) -> None:
+    zeros = 0
+    for cell in range(frame.first_cell[sample], frame.first_cell[sample + 1]):
+        zeros += frame.value[cell] == 0
+    state.falls, state.zeros = state.falls * max(1 - passed_ms / HABIT_MS, 0.0) + (zeros > state.zeros), zeros
+
+
+@lean
+def _gets_worse(state: Any, time_ms: int, size: float) -> bool:
+    """A small fault that lasts must not hide a large one."""
+    is_worse = (
+        state.wrong >= LASTING_SAMPLES and time_ms > state.since_ms and size > WORSE_RATIO * state.size + WORSE_SIZE
+    )
+    if is_worse:
+        state.weight, state.since_ms, state.wrong, state.told = 1 / (1 + HABIT_WEIGHT * state.habit), time_ms, 1, 0
+    state.size = max(state.size, size)
+    return is_worse
 
 
 @seldom
@@ -107,16 +134,19 @@ def find(states: np.ndarray, frame: Frame, judged: Evaluated, found: np.ndarray)
         passed_ms = _pass_time(state, time_ms)
         _follow_habit(state, time_ms, passed_ms, score >= 1 or judged.wrong[sample], alerting)
         state.wrong = min(state.wrong + 1, LASTING_SAMPLES) * judged.wrong[sample]
-        surprise, lasting, outage, cell = 0.0, 0.0, False, frame.first_cell[sample]
+        _count_falls(state, frame, sample, passed_ms)
+        surprise, lasting, outage, worse, cell = 0.0, 0.0, False, False, frame.first_cell[sample]
         if score > LEAST_SCORE or state.wrong:
             cell += argmax(judged.blame[cell : frame.first_cell[sample + 1]])
             value, expected = frame.value[cell], judged.expected[cell]
             share = abs(value - expected) / max(abs(value), abs(expected))
             share = min(share, 1.0) if share > 0 else 0.0
             surprise = max(min(score, MOST_SCORE) - LEAST_SCORE, 0.0) * (SMALL_SHARE + (1 - SMALL_SHARE) * share)
+            size = min(max(-math.log(1 - share), LEAST_RATIO), MOST_RATIO)
+            worse = _gets_worse(state, time_ms, size)
             if state.wrong >= LASTING_SAMPLES:
-                lasting = state.weight * min(max(-math.log(1 - share), LEAST_RATIO), MOST_RATIO)
-                is_steady = state.weight >= STEADY_WEIGHT and judged.lower[cell] > 0
+                lasting = state.weight * size
+                is_steady = state.weight >= STEADY_WEIGHT and (judged.lower[cell] > 0 or state.falls < STEADY_FALLS)
                 outage = is_steady and abs(value) <= OUTAGE_SHARE * expected
         slot = time_ms // MINUTE_MS % FRESH_MINUTES
         state.peaks[slot] = max(state.peaks[slot], (surprise - state.lately) * state.weight)
@@ -127,7 +157,7 @@ def find(states: np.ndarray, frame: Frame, judged: Evaluated, found: np.ndarray)
         if birth or alerting != state.alerting or strength > 1.5 * state.told:
             own, count = found[count], count + 1
             own.sample, own.cell, own.since_ms, own.birth = sample, cell, state.since_ms, birth
-            own.fresh, own.lasting, own.outage = fresh, lasting, outage
+            own.fresh, own.lasting, own.outage, own.worse = fresh, lasting, outage, worse
             own.good_for_ms, state.told = max(GOOD_INTERVALS * state.interval_ms, GOOD_MS), strength
         state.alerting = alerting
     return count
@@ -143,7 +173,7 @@ class Signs:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog, self.series = catalog, Table(STATE, "series")
 
-    def __call__(self, frame: Frame, judged: Evaluated, alerts: dict[int, Alert]) -> Pulse:
+    def of_scores(self, frame: Frame, judged: Evaluated, alerts: dict[int, Alert]) -> Pulse:
         """`alerts` are the events of these samples, by sample."""
         catalog, found = self._catalog, np.empty(len(frame.series), FOUND)
         found = found[: find(self.series.reserve(len(catalog.names.series)), frame, judged, found)]
@@ -153,7 +183,7 @@ class Signs:
         series = frame.series[samples]
         about = series, catalog.series.rows["policy"][series], time_ms[samples], judged.alerting[samples], found
         for row, index, at_ms, alerting, own in zip(*(column.tolist() for column in about), strict=True):
-            sample, cell, since_ms, good_for_ms, fresh, lasting, outage, birth = own
+            sample, cell, since_ms, good_for_ms, fresh, lasting, outage, birth, worse = own
             key, policy = catalog.names.series[row], catalog.policies[index]
             if policy.page == "never":
                 continue
@@ -163,8 +193,12 @@ class Signs:
                     continue
             urgency: Any = "rule" if alerting and policy.page == "always" else "outage" if outage else ""
             sign = Sign(at_ms, key, "anomaly", fresh, lasting, alerting, urgency, good_for_ms, since_ms)
-            sign.severity, sign.runbook = policy.severity, policy.runbook
+            sign.severity, sign.runbook, sign.is_worse = policy.severity, policy.runbook, worse
             sign.channel = catalog.names.channels[frame.channel.item(cell)]
+            if worse:
+                value, expected = frame.value.item(cell), judged.expected.item(cell)
+                culprit = Culprit(sign.channel, value, expected, judged.lower.item(cell), judged.upper.item(cell), 1.0)
+                sign.summary = summaries.worse(key, culprit)
             if alert := alerts.get(sample):
                 sign.ended_ms, sign.end_reason = alert.ended_at, alert.end_reason
                 sign.summary = alert.summary if alert.state == "firing" else ""

@@ -5,7 +5,7 @@ from typing import Any
 
 from detectors.evidence.terms import DISTANCE, LIVELINESS, RELATION, STUCK
 from stream.events import Alert, Culprit
-from stream.samples import describe
+from stream.samples import describe, parse_key
 
 UNITS = (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000))
 ENDINGS = {"recovered": "recovered", "new_normal": "became the new normal", "suspended": "was suspended"}
@@ -64,6 +64,11 @@ def firing(name: str, labels: dict[str, str], culprit: Culprit, cause: int, usua
     """`usual` is what the baseline said of the culprit. `far` others are far off: a whole host is not one metric."""
     others = f"; {far} other {'channel is' if far == 1 else 'channels are'} far off too" if far else ""
     return f"{_subject(name, labels, culprit)} {_fault(culprit, cause, usual, alone)}{others}"
+
+
+def worse(key: bytes, culprit: Culprit) -> str:
+    series, value = parse_key(key), _value(culprit.value, culprit)
+    return f"{_subject(series.name, series.labels, culprit)} is now {value}, expected {_band(culprit)}"
 
 
 def past_limit(name: str, labels: dict[str, str], culprit: Culprit) -> str:

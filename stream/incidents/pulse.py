@@ -26,10 +26,11 @@ class Sign(msgspec.Struct, array_like=True, gc=False):
     since_ms: int = 0
     ended_ms: int | None = None  # if an alert of it has just ended
     end_reason: EndReason | None = None
-    summary: str = ""  # of an alert that has just fired
+    summary: str = ""  # of an alert that has just fired, or got worse
     severity: Severity = "warning"
     runbook: str | None = None
     channel: str = ""  # the one most to blame
+    is_worse: bool = False  # so much that it is another fault
 
     @property
     def subject(self) -> Subject:

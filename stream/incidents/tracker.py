@@ -149,6 +149,10 @@ class Tracker:
         own.is_spent = sign.alerting and (is_ruled or (own.is_spent and not sign.summary))
         if sign.subject in self._members:
             case, member = self._members[sign.subject]
+            if sign.is_worse and start_ms - case.stirred_ms > SETTLED_MS:
+                member.has_moved = True
+                del self._members[sign.subject]
+                return
             member.sign, member.opening = sign, member.opening if member.opening.summary else own.opening
             if sign.ended_ms is not None and sign.end_reason and member.is_core:
                 case.held_ms, case.end_reason = max(sign.ended_ms, case.stirred_ms), sign.end_reason

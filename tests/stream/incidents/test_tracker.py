@@ -61,6 +61,16 @@ def test_one_series_that_drops_to_zero_pages_unless_its_rule_says_never():
     assert score(*histories, rule=[{"name": "cpu", "page": "never"}]).pages == []
 
 
+@pytest.mark.parametrize("after_a_gap", [False, True])
+def test_a_small_fault_that_lasts_does_not_hide_an_outage_of_its_series(after_a_gap):
+    histories = fleet((7, slice(400, None), [1.3]), (7, slice(470, None), [0]))
+    if after_a_gap:
+        histories = [one._replace(time_ms=one.time_ms - 120 * MINUTE_MS * (np.arange(ROWS) < 400)) for one in histories]
+    page = score(*histories).pages[-1]
+    assert (outline([page]), page.series[0].name) == ([(pytest.approx(471, abs=1), "s7")], "cpu")
+    assert " 0, expected " in page.summary
+
+
 def reports_of(log):
     engine = log.engine()
     for offset, record in enumerate(log.records, 1):
