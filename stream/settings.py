@@ -33,9 +33,14 @@ class Settings(BaseSettings):
 
     # Kafka's security
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"] = "PLAIN"
     sasl_username: str | None = None
     sasl_password: SecretStr | None = None
+    sasl_token_url: SecretStr | None = None
+    sasl_token_file: FilePath | None = None
+    sasl_scope: str | None = None
+    sasl_extensions: dict[str, str] | None = None
+    aws_region: str | None = Field(None, pattern=r"^[a-z0-9-]+$")
     tls_ca_file: FilePath | None = None
     tls_cert_file: FilePath | None = None
     tls_key_file: FilePath | None = None
@@ -84,6 +89,19 @@ class Settings(BaseSettings):
     webhook_wait: Duration = Field(timedelta(seconds=5), le=timedelta(minutes=5))
     notify_max_age: Duration = Field(timedelta(minutes=15), ge=timedelta(minutes=1))
 
+    # Prometheus: reading its history, and writing scores to it
+    prometheus_password: SecretStr | None = None
+    prometheus_token: SecretStr | None = None
+    prometheus_headers: dict[str, SecretStr] | None = None
+    prometheus_ca_file: FilePath | None = None
+    export_url: SecretStr | None = None
+    export_token: SecretStr | None = None
+    export_headers: dict[str, SecretStr] | None = None
+    export_ca_file: FilePath | None = None
+    export_names: list[str] | None = None
+    export_labels: dict[str, str] | None = None
+    export_max_channels: int = Field(10_000, gt=0)
+
     # Scoring
     detector: str = DEFAULT_DETECTOR
     false_alerts_per_week: float = Field(Policy.model_fields["false_alerts_per_week"].default, gt=0, le=1000)
@@ -106,7 +124,18 @@ class Settings(BaseSettings):
     def check_security(self) -> None:
         """Credentials that the protocol would not use mean a connection less safe than its owner thinks."""
         sasl, tls = self.security_protocol.startswith("SASL"), self.security_protocol.endswith("SSL")
-        if sasl and not (self.sasl_username and self.sasl_password):
+        mechanism, token_source = self.sasl_mechanism, self.sasl_token_url or self.sasl_token_file
+        if mechanism == "AWS_MSK_IAM" and self.security_protocol != "SASL_SSL":
+            raise TocsinError("sasl_mechanism AWS_MSK_IAM needs security_protocol SASL_SSL")
+        if mechanism == "OAUTHBEARER" and not (sasl and bool(self.sasl_token_url) != bool(self.sasl_token_file)):
+            raise TocsinError(
+                "sasl_mechanism OAUTHBEARER needs security_protocol SASL_SSL or SASL_PLAINTEXT,"
+                " and one of sasl_token_url and sasl_token_file"
+            )
+        if mechanism != "OAUTHBEARER" and token_source:
+            raise TocsinError("sasl_token_url and sasl_token_file need sasl_mechanism OAUTHBEARER")
+        needs_password = sasl and mechanism != "AWS_MSK_IAM" and not self.sasl_token_file
+        if needs_password and not (self.sasl_username and self.sasl_password):
             raise TocsinError(f"security_protocol {self.security_protocol} needs sasl_username and sasl_password")
         if not sasl and (self.sasl_username or self.sasl_password):
             raise TocsinError("sasl_username and sasl_password need security_protocol SASL_SSL or SASL_PLAINTEXT")

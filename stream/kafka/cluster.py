@@ -208,6 +208,7 @@ class Client(AIOKafkaClient):
                 sasl_mechanism=self._sasl_mechanism,
                 sasl_plain_username=self._sasl_plain_username,
                 sasl_plain_password=self._sasl_plain_password,
+                sasl_oauth_token_provider=self._sasl_oauth_token_provider,
             )
             return connection
         except OSError, errors.KafkaError:

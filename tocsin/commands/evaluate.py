@@ -6,10 +6,10 @@ import typer
 
 from detectors.errors import TocsinError
 from stream.files.options import FileOptions
+from tocsin.api.models import choose_model
 from tocsin.commands.console import note, printable, progress_bar
 from tocsin.commands.file_options import with_file_options
 from tocsin.commands.options import Changes, Config, Detector, Files, ModelFolder, parse_changes
-from tocsin.commands.replay import choose_model
 
 if TYPE_CHECKING:
     from trainer.evaluation.report import Report
