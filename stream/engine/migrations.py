@@ -60,6 +60,8 @@ def _from_1(stored: Stored) -> None:
         longest_ms=(("f4", 4), 0),
         channel_count=("i4", np.bincount(owners[in_use], minlength=len(series))[: len(series)]),
         channel_wait_ms=("i4", 0),
+        paced_ms=("i8", series["last_ms"] - (series["last_sent_ms"] - series["first_heard_ms"])),
+        paced_sent_ms=("i8", series["first_heard_ms"]),
         doubted=("?", False),
         **dict.fromkeys((*rewind, "leap_count", "leap_from_ms", "leap_to_ms"), ("i8", 0)),
     )

@@ -20,6 +20,8 @@ MAX_AHEAD_MS = 366 * 86_400_000
 # Released values per channel that a repeat can be compared with.
 REMEMBERED = 16
 NEVER = 2**62
+# Samples whose times advance this much faster than they are sent are a load of history.
+LOAD_PACE = 3
 
 # What becomes of a cell that is not let through.
 LATE, CONFLICT, FUTURE, STRAY, FAILED = 1, 2, 3, 4, 5
@@ -54,6 +56,8 @@ SERIES = np.dtype(
         ("first_heard_ms", "i8"),
         ("heard_ms", "i8"),
         ("pause_ms", "f8"),  # about the longest recent wait between two sendings
+        ("paced_ms", "i8"),  # the time of the sample since which it has not come as a load of history
+        ("paced_sent_ms", "i8"),
         ("doubted", "?"),  # the rules of the join that makes it have changed since it was last heard
         *cadence.FIELDS,
         *rewind.FIELDS,
@@ -98,6 +102,8 @@ def _pop_sample(work: Any, state: Any, fate: int) -> None:
     if not fate:
         rewind.note_leap(state, cells[state.head])
         cadence.learn(state, time_ms)
+        if not state.count or time_ms - state.paced_ms > LOAD_PACE * (sent_ms - state.paced_sent_ms):
+            state.paced_ms, state.paced_sent_ms = time_ms, sent_ms
         ahead = rewind.runs_ahead(state, cells[state.head], work.wall_ms)
         least_span_ms = np.inf if ahead else cadence.least_rate_span_ms(state)
     while state.head and cells[state.head].time_ms == time_ms:

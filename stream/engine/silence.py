@@ -21,6 +21,7 @@ INPUT = "tocsin.input"
 MISSED_INTERVALS = 5
 MIN_SILENCE_MS = 60_000
 REGULAR_SAMPLES, REGULAR_SHARE = 10, 0.9
+PACED_INTERVALS, PACED_MS = 1.5, 3000
 HOUR_MS = 3_600_000
 
 
@@ -39,9 +40,16 @@ def _words(duration_ms: float) -> str:
 
 
 def is_live(series: np.ndarray) -> np.ndarray:
-    """Whether each series is sent as it happens, rather than having been loaded from history in one go."""
+    """Whether more of each series may be on its way, as it was not loaded from the distant past in one go."""
     current = np.abs(series["heard_ms"] - series["last_ms"]) < np.maximum(HOUR_MS, 3 * series["interval_ms"])
     return current | (series["heard_ms"] - series["first_heard_ms"] > 3 * np.maximum(series["interval_ms"], 1000))
+
+
+def _keeps_pace(series: np.ndarray) -> np.ndarray:
+    """Whether each series has shown that it is sent as it is measured. A load of history has not, however recent."""
+    return series["last_sent_ms"] - series["paced_sent_ms"] > np.maximum(
+        PACED_INTERVALS * series["interval_ms"], PACED_MS
+    )
 
 
 class Silence:
@@ -80,7 +88,7 @@ class Silence:
         rows = np.flatnonzero(self.clock.flow_ms - series["heard_ms"] > shortest_ms)
         rows = rows[(series["beats"][rows] >= REGULAR_SAMPLES) & (series["regularity"][rows] > REGULAR_SHARE)]
         if len(rows):
-            rows = rows[~np.isin(rows, open_rows) & ~series["doubted"][rows] & is_live(series[rows])]
+            rows = rows[~np.isin(rows, open_rows) & ~series["doubted"][rows] & _keeps_pace(series[rows])]
             for row in rows[self.clock.flow_ms - series["heard_ms"][rows] > self._limits_ms(series, rows)].tolist():
                 name, labels = msgspec.structs.astuple(parse_key(self._catalog.names.series[row]))
                 found += self._fire(row, name, labels, int(series["heard_ms"][row]), describe(name, labels))

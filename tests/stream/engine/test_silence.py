@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from tests.support.log import Log
 from tests.support.scoring import START_MS, Result, noise
@@ -82,6 +83,41 @@ def test_history_loaded_in_one_go_is_not_expected_to_go_on():
     log.send([("2014", 1_400_000_000_000 + minute * 60_000, "value", 1.0) for minute in range(50)])
     run(log, 30, ["a"])
     assert story(log) == []
+
+
+def load(log, name, pause_s, pieces=20, step_ms=10_000):
+    """Its last sample is of the moment at which the load ends."""
+    times_ms = log.now_ms + pieces * pause_s * 1000 - step_ms * np.arange(100 * pieces)[::-1]
+    for piece in np.split(times_ms, pieces):
+        log.wait(pause_s)
+        log.send([("a", log.now_ms, "value", 1.0), *((name, time_ms, "value", 1.0) for time_ms in piece)])
+
+
+@pytest.mark.parametrize("pause_s", [0, 1, 20], ids=["at once", "slowly", "with pauses of two intervals"])
+def test_history_that_is_loaded_up_to_now_is_not_expected_to_go_on(pause_s):
+    log = Log()
+    load(log, "past", pause_s)
+    run(log, 30, ["a"])
+    assert story(log) == []
+
+
+def test_a_series_that_goes_on_after_its_history_is_missed_when_it_stops():
+    log = Log()
+    load(log, "b", 0, step_ms=60_000)
+    log.wait(60)
+    run(log, 3, ["a", "b"])
+    run(log, 10, ["a"])
+    assert story(log) == [("b", "firing", None)]
+
+
+def test_a_series_that_is_uploaded_in_batches_is_missed_when_it_stops():
+    log = Log()
+    for _ in range(8):
+        log.send([("b", log.now_ms - 10_000 * back, "value", 1.0) for back in range(11, -1, -1)])
+        run(log, 2, ["a"])
+    assert story(log) == []
+    run(log, 20, ["a"])
+    assert story(log) == [("b", "firing", None)]
 
 
 def test_rules_set_the_patience_or_switch_it_off():
