@@ -1,18 +1,16 @@
 """CPU time per sample of each topic format's decoder, beside native JSON's: `python -m benchmarks.formats`."""
 
-import io
 import json
 import time
 from functools import partial
 
-import fastavro
 import numpy as np
 
 from stream.encode import Encoder
 from stream.events import Scores
-from tests.stream.formats.producers import PRODUCERS, Sample, decoder_like, flat_schema, mock_registry
+from tests.stream.formats.producers import PRODUCERS, Sample, decoder_like, mock_registry
 
-SAMPLES, SERIES, OTLP_BATCH, ROUNDS = 5000, 1000, 100, 60
+SAMPLES, SERIES, OTLP_BATCH, ROUNDS = 5000, 1000, 100, 20
 REFERENCE = "native JSON"
 
 
@@ -47,8 +45,6 @@ def jobs_for(samples: list[Sample], registry) -> dict:
     spoiled = [record[:-9] if index % 100 == 0 else record for index, record in enumerate(records)]
     jobs["native JSON, 1% cut short"] = partial(decode, spoiled, times)
     jobs["json.loads alone, for scale"] = lambda: list(map(json.loads, records))
-    schema, bodies = fastavro.parse_schema(flat_schema(samples[0])), [one[5:] for one in jobs["Avro"].args[0]]
-    jobs["fastavro alone, for scale"] = lambda: [fastavro.schemaless_reader(io.BytesIO(one), schema) for one in bodies]
 
     cells = jobs[REFERENCE]().samples
     first, flags = np.arange(0, len(cells) + 1, len(samples[0].values)), np.zeros(SAMPLES, bool)

@@ -17,7 +17,7 @@ RUN uv pip install --no-deps . \
 USER 10001
 WORKDIR /home/tocsin
 # Compiles the inner loops now, and not at every container's first start.
-RUN python -m stream.rehearsal influx otlp
+RUN python -m stream.rehearsal influx
 
 ENTRYPOINT ["tocsin"]
 CMD ["run"]

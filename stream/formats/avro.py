@@ -6,7 +6,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from stream.formats.avro_program import Program
+from stream.formats.avro_reader import AvroReader
 from stream.formats.base import Fault, Faults, Rows, explain
 from stream.formats.columns import BAD_DATA, numbered
 from stream.formats.inputs import Input
@@ -22,8 +22,7 @@ class Avro(MappedJson):
         super().__init__(input)
         assert input.schema_registry is not None
         self.registry = SchemaRegistry(input.schema_registry.get_secret_value())
-        self._programs: dict[bytes, tuple[Program | Fault, float]] = {}
-        Program(['"null"']).to_msgpack([b""], 0)  # compile now, not at the first record
+        self._readers: dict[bytes, tuple[AvroReader | Fault, float]] = {}
 
     def parse(self, payloads: list[bytes], faults: Faults) -> Rows:
         headers, group = numbered(map(itemgetter(slice(HEADER_BYTES[0])), payloads))
@@ -31,30 +30,31 @@ class Avro(MappedJson):
             headers, group = numbered(payload[: HEADER_BYTES.get(payload[0], 0)] for payload in payloads)
         for header in headers:
             with suppress(Unconfirmed):  # until the batch's other schemas have shown whether the registry answers
-                self._program(header)
+                self._reader(header)
         packed, order = np.empty(len(payloads), object), np.argsort(group, kind="stable")
         packed[:] = [self.nothing]
         for header, records in zip(headers, np.split(order, np.cumsum(np.bincount(group))[:-1]), strict=False):
-            program, own = self._program(header), list(map(payloads.__getitem__, records.tolist()))
-            if isinstance(program, Fault):
-                faults += [(record, program) for record in records.tolist() if payloads[record] is not self.nothing]
+            reader, own = self._reader(header), list(map(payloads.__getitem__, records.tolist()))
+            if isinstance(reader, Fault):
+                faults += [(record, reader) for record in records.tolist() if payloads[record] is not self.nothing]
             else:
-                messages, good = program.to_msgpack(own, len(header))
-                packed[records[good]] = np.fromiter(messages, object, len(messages))
+                messages = np.fromiter((reader.to_msgpack(payload[len(header) :]) for payload in own), object, len(own))
+                good = messages.astype(bool)
+                packed[records[good]] = messages[good]
                 fault = Fault("the record does not fit its Avro schema")
                 faults += [(record, fault) for record in records[~good].tolist()]
         return self.rows(packed.tolist(), faults)
 
-    def _program(self, header: bytes) -> Program | Fault:
+    def _reader(self, header: bytes) -> AvroReader | Fault:
         if not header or len(header) != HEADER_BYTES.get(header[0]):
             return Fault("the record does not start with a Schema Registry header")
-        if header not in self._programs or self._programs[header][1] < time.monotonic():
-            if len(self._programs) >= MAX_SCHEMAS:
+        if header not in self._readers or self._readers[header][1] < time.monotonic():
+            if len(self._readers) >= MAX_SCHEMAS:
                 # Stray ids must not push out the schemas in use.
-                strays = (known for known, (program, _) in self._programs.items() if isinstance(program, Fault))
-                del self._programs[next(strays, next(iter(self._programs)))]
+                strays = (known for known, (reader, _) in self._readers.items() if isinstance(reader, Fault))
+                del self._readers[next(strays, next(iter(self._readers)))]
             try:
-                self._programs[header] = Program(self.registry.schemas(header)), np.inf
+                self._readers[header] = AvroReader(self.registry.schemas(header)), np.inf
             except BAD_DATA as error:
-                self._programs[header] = explain(error), time.monotonic() + ASK_AGAIN_S
-        return self._programs[header][0]
+                self._readers[header] = explain(error), time.monotonic() + ASK_AGAIN_S
+        return self._readers[header][0]

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, tzinfo
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -126,6 +127,71 @@ def _size(spelling: Any) -> int:
     return spelling.__sizeof__() + (sum(map(_size, spelling)) if type(spelling) is tuple else 0)
 
 
+def checked(
+    rows: Rows,
+    record_times_ms: np.ndarray,
+    faults: Faults,
+    time_unit: str | None,
+    zone: tzinfo = UTC,
+    needs_a_value: bool = True,
+) -> tuple[Samples, int]:
+    """The samples within the limits, and how many values were passed over for being text. The rest go into `faults`."""
+    count, cells = len(rows.record), rows.cells
+    good = np.ones(count, bool)
+
+    def refuse(samples: np.ndarray, fault_of: Callable[[int], Any]) -> None:
+        for sample in np.flatnonzero(samples & good).tolist():
+            faults.append((int(rows.record[sample]), fault_of(sample)))
+            good[sample] = False
+
+    keys: list[Any] = list(rows.keys)
+    if Fault in set(map(type, keys)):
+        refuse(np.array([type(key) is Fault for key in keys]), keys.__getitem__)
+        keys = [b"" if type(key) is Fault else key for key in keys]
+    numbering = Numbering()
+    series, distinct = numbering(Texts.of(keys)), numbering.texts
+
+    time_ms = parse_times(rows.times, time_unit, zone)
+    if (absent := np.isnan(time_ms)).any():
+        time_ms[absent] = np.asarray(record_times_ms)[rows.record[absent]]
+        refuse(absent & (time_ms < 0), lambda _: Fault("neither the sample nor its record has a time"))
+    refuse(
+        ~in_range(time_ms),
+        lambda sample: Fault(
+            f"the time {str(rows.times[sample])[:40]} is not RFC 3339 or an epoch number in the years 1 to 9999"
+        ),
+    )
+
+    if isinstance(cells.values, np.ndarray):
+        value, text = cells.values, np.zeros(len(cells.values), bool)
+    else:
+        value, text = floats(cells.values)
+    owner = np.arange(count) if cells.widths is None else np.repeat(np.arange(count), cells.widths)
+    channels, channel = cells.channels or (["value"], np.zeros(len(value), np.int32))
+    widths = np.bincount(owner[~text], minlength=count)
+    refuse(widths > MAX_CHANNELS, lambda _: Fault(f"the sample has over {MAX_CHANNELS} channels", "limit"))
+    if needs_a_value:
+        refuse(widths == 0, lambda _: Fault("the sample has no numeric value"))
+    if (too_long := np.fromiter(map(len, channels), np.int64) > MAX_NAME_CHARACTERS).any():
+        refuse(
+            np.bincount(owner[too_long[channel] & ~text], minlength=count) > 0,
+            lambda _: Fault(f"a channel's name has over {MAX_NAME_CHARACTERS} characters", "limit"),
+        )
+
+    counter = np.zeros(len(value), bool) if cells.counter is None else cells.counter
+    stated = cells.stated
+    if not (kept := good[owner] & ~text).all():
+        owner, channel, value, counter = owner[kept], channel[kept], value[kept], counter[kept]
+        stated = None if stated is None else stated[kept]
+    series = series[owner]
+    if not (good.all() and widths.all()):
+        used, series = in_use(len(distinct), series)
+        distinct = distinct.take(used)
+    channels, channel = compacted(channels, channel)
+    cell_ms, origin = time_ms[owner].astype(np.int64), rows.record[owner].astype(np.int64)
+    return Samples(distinct, channels, series, channel, cell_ms, value, counter, origin, stated), int(text.sum())
+
+
 class Decoder(ABC):
     # Agents mix text-only events with their metrics. In the other formats a sample without a number is a mistake.
     needs_a_value = True
@@ -154,61 +220,10 @@ class Decoder(ABC):
         return Decoded(samples, self._rejections(payloads, faults))
 
     def check(self, rows: Rows, record_times_ms: np.ndarray, faults: Faults) -> Samples:
-        count, cells = len(rows.record), rows.cells
-        good = np.ones(count, bool)
-
-        def refuse(samples: np.ndarray, fault_of: Callable[[int], Any]) -> None:
-            for sample in np.flatnonzero(samples & good).tolist():
-                faults.append((int(rows.record[sample]), fault_of(sample)))
-                good[sample] = False
-
-        keys: list[Any] = list(rows.keys)
-        if Fault in set(map(type, keys)):
-            refuse(np.array([type(key) is Fault for key in keys]), keys.__getitem__)
-            keys = [b"" if type(key) is Fault else key for key in keys]
-        numbering = Numbering()
-        series, distinct = numbering(Texts.of(keys)), numbering.texts
-
-        time_ms = parse_times(rows.times, self.time_unit or self.input.time_unit, self.input.zone)
-        if (absent := np.isnan(time_ms)).any():
-            time_ms[absent] = np.asarray(record_times_ms)[rows.record[absent]]
-            refuse(absent & (time_ms < 0), lambda _: Fault("neither the sample nor its record has a time"))
-        refuse(
-            ~in_range(time_ms),
-            lambda sample: Fault(
-                f"the time {str(rows.times[sample])[:40]} is not RFC 3339 or an epoch number in the years 1 to 9999"
-            ),
-        )
-
-        if isinstance(cells.values, np.ndarray):
-            value, text = cells.values, np.zeros(len(cells.values), bool)
-        else:
-            value, text = floats(cells.values)
-            self.text_count += int(text.sum())
-        owner = np.arange(count) if cells.widths is None else np.repeat(np.arange(count), cells.widths)
-        channels, channel = cells.channels or (["value"], np.zeros(len(value), np.int32))
-        widths = np.bincount(owner[~text], minlength=count)
-        refuse(widths > MAX_CHANNELS, lambda _: Fault(f"the sample has over {MAX_CHANNELS} channels", "limit"))
-        if self.needs_a_value:
-            refuse(widths == 0, lambda _: Fault("the sample has no numeric value"))
-        if (too_long := np.fromiter(map(len, channels), np.int64) > MAX_NAME_CHARACTERS).any():
-            refuse(
-                np.bincount(owner[too_long[channel] & ~text], minlength=count) > 0,
-                lambda _: Fault(f"a channel's name has over {MAX_NAME_CHARACTERS} characters", "limit"),
-            )
-
-        counter = np.zeros(len(value), bool) if cells.counter is None else cells.counter
-        stated = cells.stated
-        if not (kept := good[owner] & ~text).all():
-            owner, channel, value, counter = owner[kept], channel[kept], value[kept], counter[kept]
-            stated = None if stated is None else stated[kept]
-        series = series[owner]
-        if not (good.all() and widths.all()):
-            used, series = in_use(len(distinct), series)
-            distinct = distinct.take(used)
-        channels, channel = compacted(channels, channel)
-        cell_ms, origin = time_ms[owner].astype(np.int64), rows.record[owner].astype(np.int64)
-        return Samples(distinct, channels, series, channel, cell_ms, value, counter, origin, stated)
+        time_unit = self.time_unit or self.input.time_unit
+        samples, text_count = checked(rows, record_times_ms, faults, time_unit, self.input.zone, self.needs_a_value)
+        self.text_count += text_count
+        return samples
 
     def _rejections(self, payloads: Sequence[bytes | None], faults: Faults) -> list[tuple[int, str, str]]:
         # One per record: a rejection carries the whole record, which may hold thousands of samples.

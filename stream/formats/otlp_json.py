@@ -9,10 +9,10 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from stream.formats.base import MAX_KEY_BYTES, Fault, Faults, explain
+from stream.formats.base import MAX_KEY_BYTES, Faults, explain
 from stream.formats.columns import BAD_DATA, column, flattened, resumed
 from stream.formats.documents import strict_json, unparsed
-from stream.formats.otlp_proto import DELTA, SCOPE_LABEL, Points
+from stream.formats.otlp_proto import DELTA, LARGE_RESOURCE, MAX_RESOURCE_BYTES, SCOPE_LABEL, Points
 
 _NO_ATTRIBUTES = msgspec.Raw(b"[]")
 
@@ -99,8 +99,8 @@ def json_points(payloads: list[bytes], records: list[int], faults: Faults) -> tu
     for record, request in zip(records, requests, strict=True):
         for resource in request.resource_metrics:
             attributes = bytes((resource.resource or _NO_OWNER).attributes)
-            if len(attributes) > 2 * MAX_KEY_BYTES:
-                faults.append((record, Fault(f"a resource's attributes take over {MAX_KEY_BYTES >> 9} KiB", "limit")))
+            if len(attributes) > MAX_RESOURCE_BYTES:
+                faults += [(record, LARGE_RESOURCE) for data in _all_data(resource) for _ in data.data_points]
                 continue
             for scope in resource.scope_metrics:
                 scopes.append(scope.metrics)
@@ -150,6 +150,10 @@ def _data(metrics: list[Metric[Any]]) -> list[Data[Any]]:
     ]
 
 
+def _all_data(resource: ResourceMetrics[Any]) -> list[Data[Any]]:
+    return _data([metric for scope in resource.scope_metrics for metric in scope.metrics])
+
+
 def _salvage(payload: bytes, record: int, faults: Faults) -> Request[Point]:
     """A bad point costs only itself."""
     try:
@@ -158,7 +162,7 @@ def _salvage(payload: bytes, record: int, faults: Faults) -> Request[Point]:
         faults.append((record, explain(error)))
         return Request([])
     for resource in request.resource_metrics:
-        for data in _data([metric for scope in resource.scope_metrics for metric in scope.metrics]):
+        for data in _all_data(resource):
             points = resumed(map(_point, data.data_points), lambda _, error: faults.append((record, explain(error))))
             data.data_points = tuple(filter(None, points))
     return request

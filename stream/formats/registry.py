@@ -33,11 +33,13 @@ FORMATS = {
     "json": Format("mapped:MappedJson", rb"(?:\x00.{4})?[\s\[]*\{", ("fields",)),
     "influx": Format("influx:Influx", rb"\s*\w(?:[^\s\\]|\\.)*+ (?:[^\s=\\]|\\.)++=\S"),
 }
+RECEIVED = "received"  # the format of the topic that `tocsin receive` writes, which no `[[input]]` can choose
 _SIGNED_BYTES = 4096
 
 
 def decoder_for(input: Input) -> Decoder:
-    return resolve_name(f"stream.formats.{FORMATS[input.format].decoder}")(input)
+    decoder = "received:Received" if input.format == RECEIVED else FORMATS[input.format].decoder
+    return resolve_name(f"stream.formats.{decoder}")(input)
 
 
 def looks_like(payload: bytes) -> str | None:

@@ -4,6 +4,9 @@ import numpy as np
 
 from stream.formats.base import Cells
 
+# The NaN by which Prometheus says that a series is no longer exposed. Arithmetic would change its bits.
+STALE_BITS = 0x7FF0_0000_0000_0002
+
 
 def typed_cells(
     amount: np.ndarray, total: np.ndarray, histogram: np.ndarray, running: np.ndarray, seconds: np.ndarray
@@ -25,3 +28,9 @@ def typed_cells(
     values = np.column_stack([first, second])[present]
     counter, stated = np.repeat(running, widths), np.ones(len(values), bool)
     return Cells(values, (["value", "rate", "mean"], channel), widths, counter, stated)
+
+
+def mark_stale(cells: Cells, stale: np.ndarray) -> None:
+    """Make stale markers of the samples in this mask."""
+    assert isinstance(cells.values, np.ndarray)
+    cells.values.view(np.uint64)[stale if cells.widths is None else np.repeat(stale, cells.widths)] = STALE_BITS

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream.formats.avro_program import Program
+from stream.formats.avro_reader import AvroReader
 from stream.formats.base import RegistryUnavailable
 from stream.formats.inputs import Input
 from stream.formats.registry import decoder_for
@@ -82,17 +82,39 @@ DOCUMENTS = st.fixed_dictionaries(
 @settings(derandomize=True, max_examples=50, deadline=None)
 @given(st.lists(DOCUMENTS, max_size=3))
 def test_avro_is_read_as_fastavro_wrote_it(documents):
-    records = [as_avro(EVERYTHING, document) for document in documents]
+    records = [as_avro(EVERYTHING, document)[5:] for document in documents]
     spoiled = [one[:-1] for one in records] + [one + b"\0" for one in records]
-    messages, good = Program([json.dumps(EVERYTHING)]).to_msgpack(spoiled + records, 5)
-    assert list(map(msgpack.unpackb, messages)) == documents
-    assert not good[: len(spoiled)].any()
+    read = AvroReader([json.dumps(EVERYTHING)]).to_msgpack
+    assert [msgpack.unpackb(read(one)) for one in records] == documents
+    assert not any(map(read, spoiled))
 
 
 def test_avro_blocks_with_sizes_and_arrays_that_cost_no_bytes():
-    longs, nulls = (Program([json.dumps({"type": "array", "items": items})]) for items in ("long", "null"))
-    assert msgpack.unpackb(longs.to_msgpack([b"\x03\x04\x02\x04\x02\x06\x00"], 0)[0][0]) == [1, 2, 3]
-    assert nulls.to_msgpack([b"\xfe\xff\xff\xff\xff\xff\x7f\x00"], 0)[0] == []
+    longs, nulls = (AvroReader([json.dumps({"type": "array", "items": items})]) for items in ("long", "null"))
+    assert msgpack.unpackb(longs.to_msgpack(b"\x03\x04\x02\x04\x02\x06\x00")) == [1, 2, 3]
+    assert msgpack.unpackb(nulls.to_msgpack(b"\x04\x00")) == [None, None]
+    assert nulls.to_msgpack(b"\xfe\xff\xff\xff\xff\xff\x7f\x00") is None
+
+
+def test_an_avro_type_that_contains_itself_is_followed_for_two_levels():
+    read = AvroReader([json.dumps(record("Link", next=["null", "Link"]))]).to_msgpack
+    assert msgpack.unpackb(read(b"\x02\x00")) == {"next": {"next": None}}
+    assert read(b"\x02\x02\x00") is read(b"\x02" * 5_000_000) is None
+
+
+def test_an_avro_schema_that_doubles_at_each_level_is_refused():
+    schema = record("Level0", value="null")
+    for level in range(1, 40):
+        schema = record(f"Level{level}", first=schema, second=f"Level{level - 1}")
+    with pytest.raises(ValueError, match="too large"):
+        AvroReader([json.dumps(schema)])
+
+
+def test_avro_times_stay_numbers_and_a_wrong_default_does_no_harm():
+    schema = record("Reading", at={"type": "long", "logicalType": "timestamp-millis"}, id=["null", "string"])
+    body = as_avro(schema, {"at": 2**62, "id": None})[5:]
+    schema["fields"][1]["default"] = 7
+    assert msgpack.unpackb(AvroReader([json.dumps(schema)]).to_msgpack(body)) == {"at": 2**62, "id": None}
 
 
 def avro(url):
