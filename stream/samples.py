@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from stream.texts import Texts
 
 MAX_CHANNELS = 1024  # of one series
+# Starts the names that `tocsin export` writes. Prometheus may well send those back, and they are then ignored.
+EXPORTED_PREFIX = "tocsin:"
 
 
 class Series(msgspec.Struct, gc=False):

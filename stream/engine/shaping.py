@@ -9,7 +9,7 @@ from detectors.registry import entry
 from detectors.table import Table
 from stream.layout import Layout
 from stream.rules import Rules
-from stream.samples import Samples, parse_key, series_key
+from stream.samples import EXPORTED_PREFIX, Samples, parse_key, series_key
 from stream.texts import Numbering, Texts
 
 COUNTER_SUFFIX = "_total"
@@ -46,7 +46,8 @@ class _Traits:
     def _work_out(self, key: bytes) -> int:
         series = parse_key(key)
         policy = self.rules.policy(series.name, series.labels)
-        traits = self.layout.partition_of(key) | IGNORED * policy.ignore | SLOW * entry(policy.detector).slow
+        is_ignored = policy.ignore or series.name.startswith(EXPORTED_PREFIX)
+        traits = self.layout.partition_of(key) | IGNORED * is_ignored | SLOW * entry(policy.detector).slow
         if policy.counter is not None:
             traits |= COUNTER if policy.counter else GAUGE
         elif series.name.endswith(COUNTER_SUFFIX):

@@ -27,8 +27,8 @@ def parse_input(topics: list[str] | None, format: str | None = None) -> list[dic
     return [source] if source else None
 
 
-def parse_changes(pairs: list[str] | None) -> dict[str, str]:
+def parse_changes(pairs: list[str] | None, flag: str = "--set") -> dict[str, str]:
     for pair in pairs or []:
         if "=" not in pair:
-            raise typer.BadParameter(f"expected KEY=VALUE, got {pair!r}", param_hint="--set")
+            raise typer.BadParameter(f"expected KEY=VALUE, got {pair!r}", param_hint=flag)
     return dict(pair.split("=", 1) for pair in pairs or [])
