@@ -16,6 +16,7 @@ from kafka.errors import CoordinatorLoadInProgressError, CoordinatorNotAvailable
 
 from detectors.errors import TocsinError
 from stream.kafka.cluster import first_answer
+from stream.kafka.tokens import MECHANISMS, AsyncTokens, Tokens
 from stream.settings import Settings
 
 CONNECT_LIMIT_S = 10
@@ -31,13 +32,17 @@ class _Unanswered(Exception):
     """A broker was down or frozen. Another attempt may do."""
 
 
-def security(settings: Settings) -> dict[str, Any]:
-    """Keyword arguments that aiokafka and kafka-python both take."""
+def security(settings: Settings, *, blocking: bool = False) -> dict[str, Any]:
+    """Keyword arguments for aiokafka, or for kafka-python if `blocking`."""
     settings.check_security()
     options: dict[str, Any] = {"security_protocol": settings.security_protocol}
     if settings.security_protocol.endswith("SSL"):
         options["ssl_context"] = _tls(settings)
-    if settings.security_protocol.startswith("SASL"):
+    if settings.sasl_mechanism in MECHANISMS:
+        tokens = Tokens.of(settings)
+        options["sasl_mechanism"] = "OAUTHBEARER"
+        options["sasl_oauth_token_provider"] = tokens if blocking else AsyncTokens(tokens)
+    elif settings.security_protocol.startswith("SASL"):
         assert settings.sasl_password is not None
         options["sasl_mechanism"] = settings.sasl_mechanism
         options["sasl_plain_username"] = settings.sasl_username
@@ -67,6 +72,8 @@ def servers(settings: Settings) -> list[str]:
 def check_connection(settings: Settings, limit_s: float = CONNECT_LIMIT_S) -> str:
     """Return the address of a broker once it lets us in. The clients would only time out; this names the cause."""
     options = security(settings)
+    if settings.sasl_mechanism in MECHANISMS:
+        Tokens.of(settings).token()
     deadline = time.monotonic() + limit_s
     while True:
         attempts = [
@@ -84,7 +91,9 @@ async def _connect(settings: Settings, host: str, port: int, options: dict[str, 
     try:
         await (await create_conn(host, port, request_timeout_ms=5000, **options)).close()
         return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    except errors.SaslAuthenticationFailed:
+    except errors.SaslAuthenticationFailed as error:
+        if settings.sasl_mechanism in MECHANISMS:
+            raise TocsinError(f"Kafka at {host}:{port} refused the token: {str(error)[:300]}") from None
         raise TocsinError(
             f"Kafka at {host}:{port} refused the password of user {settings.sasl_username!r}"
             f" ({settings.sasl_mechanism})"
@@ -114,7 +123,8 @@ async def _connect(settings: Settings, host: str, port: int, options: dict[str, 
 
 def _checked(settings: Settings) -> dict[str, Any]:
     """kafka-python would pick any of the bootstrap servers, and wait for a frozen one until it gave up."""
-    return {"bootstrap_servers": check_connection(settings), "client_id": settings.prefix, **security(settings)}
+    address = check_connection(settings)
+    return {"bootstrap_servers": address, "client_id": settings.prefix, **security(settings, blocking=True)}
 
 
 @contextmanager
