@@ -5,6 +5,7 @@ import json
 import os
 import re
 import time
+from functools import partial
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -122,11 +123,14 @@ def test_each_command_works_with_its_documented_acls_while_sessions_end(broker, 
 
         with serving(lambda _: (200, "")) as hook:
             late = {"TOCSIN_DELIVER": "alerts", "TOCSIN_NOTIFY_MAX_AGE": "9999d", "TOCSIN_WEBHOOK_WAIT": "0"}
-            with service(deployment, "notify", "--webhook", hook.url, **variables("notify"), **late):
+            with (
+                service(deployment, "notify", "--webhook", hook.url, **variables("notify"), **late),
+                service(deployment, "export", "--url", hook.url, "--name", "*", **variables("export")),
+                clients.admin(deployment.settings) as admin,
+            ):
+                for group in (f"{deployment.prefix}.webhook", f"{deployment.prefix}.export"):
+                    wait_for(partial(clients.about_group, admin.list_group_offsets, group), group)
                 wait_for(lambda: hook.requests, "the webhook")
-                with clients.admin(deployment.settings) as admin:
-                    group = f"{deployment.prefix}.webhook"
-                    wait_for(lambda: clients.about_group(admin.list_group_offsets, group), "its position")
         assert instance.stop() == 0
         assert not re.search(f"(?i){re.escape(SECRET)}|{jwt('', 0)[:20]}|authoriz", instance.log)
 
