@@ -49,6 +49,13 @@ class Settings(BaseSettings):
     # Input
     input: list[Input] = [Input()]
 
+    # The receiver
+    receive_host: str = "127.0.0.1"
+    receive_port: int = Field(9201, ge=0, le=65535)
+    receive_token: SecretStr | None = Field(None, min_length=1)
+    receive_tls_cert_file: FilePath | None = None
+    receive_tls_key_file: FilePath | None = None
+
     # Output
     output_format: Literal["json", "msgpack"] = "json"
     publish_scores: Literal["all", "anomalous"] = "all"

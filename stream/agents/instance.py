@@ -21,7 +21,7 @@ from stream.agents.sorting import Sorter
 from stream.agents.sources import Source
 from stream.agents.stalls import PROBE_EVERY_S, ROUND_S, Position, StallGuard, note_stall
 from stream.kafka.fetcher import Cursor, Fetch, Fetcher
-from stream.kafka.topics import match_inputs, named_inputs
+from stream.kafka.topics import ReceiverTopics, match_inputs, named_inputs
 from stream.kafka.wire import Fetched, Wire
 from stream.rehearsal import rehearse
 from stream.settings import Settings
@@ -297,7 +297,11 @@ class Instance:
             self._input_fetcher.wake()
 
     async def _match_inputs(self) -> None:
-        existing = set(named_inputs(self.settings))
+        existing, received = set(named_inputs(self.settings)), ReceiverTopics.of(self.settings).received
+        if received not in self.router.inputs:
+            await self.wire.watch([received])
+        if received in self.router.inputs or self.wire.partition_count(received):
+            existing.add(received)
         if any(source.pattern for source in self.settings.input):
             try:
                 existing |= await self.wire.all_topics()

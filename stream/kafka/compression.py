@@ -21,7 +21,7 @@ def decompress(codec: int, body: bytes) -> bytes:
     try:
         if _CODECS[codec] == "snappy":
             for block in _snappy_blocks(body):
-                size += (length := _snappy_length(block))
+                size += (length := snappy_length(block))
                 if size > MAX_INFLATED_BYTES:
                     break
                 pieces.append(pa.decompress(block, length, "snappy", asbytes=True))
@@ -49,7 +49,7 @@ def _snappy_blocks(body: bytes) -> Iterator[bytes]:
         at = end
 
 
-def _snappy_length(block: bytes) -> int:
+def snappy_length(block: bytes) -> int:
     """The varint that a block starts with."""
     length = 0
     for index, byte in enumerate(block[:5]):

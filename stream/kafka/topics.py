@@ -9,6 +9,7 @@ from kafka.errors import TopicAlreadyExistsError, for_code
 
 from detectors.errors import TocsinError
 from stream.formats.inputs import Input
+from stream.formats.registry import RECEIVED
 from stream.kafka import clients
 from stream.rules import milliseconds
 from stream.settings import Settings
@@ -34,6 +35,17 @@ class Topics(NamedTuple):
         return cls(*(f"{settings.prefix}.{name}" for name in cls._fields))
 
 
+class ReceiverTopics(NamedTuple):
+    """Only deployments with `tocsin receive` have these. It creates them."""
+
+    received: str
+    metadata: str
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(*(f"{settings.prefix}.{name}" for name in cls._fields))
+
+
 def named_inputs(settings: Settings) -> list[str]:
     return [topic for source in settings.input if source.pattern is None for topic in source.topics]
 
@@ -41,10 +53,13 @@ def named_inputs(settings: Settings) -> list[str]:
 def match_inputs(settings: Settings, existing: Iterable[str]) -> dict[str, Input]:
     """The input that each topic belongs to: one that names it, else the first whose pattern matches."""
     matched: dict[str, Input] = {}
-    for topic in sorted(set(existing) - set(Topics.of(settings))):
+    received, metadata = ReceiverTopics.of(settings)
+    for topic in sorted(set(existing) - {*Topics.of(settings), metadata}):
         named = [source for source in settings.input if source.pattern is None and topic in source.topics]
         fitting = [source for source in settings.input if source.pattern and re.fullmatch(source.pattern, topic)]
-        if named or (fitting and not topic.startswith("_")):  # Kafka and its tools keep their own topics under "_"
+        if topic == received:
+            matched[topic] = Input.model_construct(topics=(topic,), format=RECEIVED)
+        elif named or (fitting and not topic.startswith("_")):  # Kafka and its tools keep their own topics under "_"
             matched[topic] = (named or fitting)[0]
     return matched
 
