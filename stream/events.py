@@ -10,6 +10,7 @@ from detectors.base import cells_of
 
 if TYPE_CHECKING:
     from stream.incidents.pulse import Pulse
+    from stream.samples import Samples
 
 AlertKind = Literal["anomaly", "no_data", "limit", "forecast"]
 EndReason = Literal["recovered", "new_normal", "suspended", "returned", "expired"]
@@ -117,3 +118,4 @@ class Output:
     pulses: list[Pulse] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)
     members: list[Members] = field(default_factory=list)
+    counters: Samples | None = None  # only in a replay: one cell of each channel that was scored as a rate

@@ -50,7 +50,12 @@ class Replay:
         self._tracker = Tracker(settings.false_pages_per_week)
 
     def process(self, chunk: Samples) -> Output:
-        return self._tracked(self._engine.process_file_chunk(self._shaper.apply(chunk)))
+        shaped = self._shaper.apply(chunk)
+        output = self._tracked(self._engine.process_file_chunk(shaped))
+        if len(cells := np.flatnonzero(shaped.counter)):
+            channels = shaped.series[cells].astype(np.int64) << 32 | shaped.channel[cells]
+            output.counters = shaped.take(cells[np.unique(channels, return_index=True)[1]])
+        return output
 
     def advance(self, until_ms: int) -> Output:
         """The incidents so far, for a caller who knows that all earlier samples have been scored."""
