@@ -33,7 +33,7 @@ def open_cpu_s(path: Path) -> float:
         session = page.context.new_cdp_session(page)
         session.send("Performance.enable", {"timeDomain": "threadTicks"})
         page.goto(path.as_uri(), timeout=0)
-        page.wait_for_selector(".js-line", timeout=0)
+        page.wait_for_selector("path.value", state="attached", timeout=0)
         return next(m["value"] for m in session.send("Performance.getMetrics")["metrics"] if m["name"] == "ThreadTime")
 
 
@@ -44,7 +44,7 @@ def main() -> None:
     list(replay([samples_of([history(0, 200, 1)])], Settings()))
     for count, channels in ((1, 1), (1, 4), (1000, 1)):
         samples, began = samples_of([history(n, ROWS // count, channels) for n in range(count)]), time.process_time()
-        outputs, scored = list(replay([samples], Settings())), time.process_time()
+        outputs, scored = list(replay([samples], Settings(), incidents=True)), time.process_time()
         with tempfile.TemporaryDirectory() as folder:
             with Report(path := Path(folder, "report.html"), "benchmark") as report:
                 for output in outputs:

@@ -15,7 +15,7 @@ def ui(
     topic: Topics = None,
     config: Config = None,
 ) -> None:
-    """Serve a read-only web page of alerts and series."""
+    """Serve a web page of incidents, alerts and series."""
     from stream.logs import configure_logs
     from stream.settings import load_settings
     from tocsin.stopping import run_until_stopped

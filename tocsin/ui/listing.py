@@ -1,22 +1,17 @@
-"""The series and alerts that the page lists."""
+"""The series that have been scored."""
 
-import heapq
 from collections import OrderedDict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 import msgspec
 import numpy as np
 
-from stream.events import Alert, Scores
+from stream.events import Scores
 from stream.formats.columns import numbered
-from stream.ledger import Entry, series_id
-from stream.samples import MAX_CHANNELS, describe, parse_key
-from tocsin.ui.cells import CELL
-
-# Alerts began together if they are within two samples of each other, and within these bounds.
-TOGETHER_MS = (5000, 600_000)
+from stream.ledger import series_id
+from stream.samples import MAX_CHANNELS, parse_key
+from tocsin.ui.cells import CELL, Lines, grouped, in_order
+from tocsin.ui.search import searchable
 
 
 @dataclass(slots=True)
@@ -31,17 +26,9 @@ class Known:
     model: str = ""
     channels: dict[str, int] = field(default_factory=dict)
 
-
-def searchable(name: str, labels: dict[str, str]) -> str:
-    return describe(name, labels).lower()
-
-
-def matching(query: str, texts: Iterable[tuple[Any, str]]) -> list[Any]:
-    """The items whose text holds every word."""
-    found = list(texts)
-    for word in set(query.lower().split()):
-        found = [pair for pair in found if word in pair[1]]
-    return [item for item, _ in found]
+    def lines(self, cells: np.ndarray) -> Lines:
+        names = list(self.channels)
+        return {names[index]: in_order(own) for index, own in grouped(cells, "channel") if 0 <= index < len(names)}
 
 
 class Listing:
@@ -80,7 +67,7 @@ class Listing:
             self.series.popitem(last=False)
 
         widths, (names, name) = np.diff(scores.first_cell), numbered(scores.channel.tolist())
-        series, cells = series.repeat(widths), np.empty(len(scores.value), CELL)
+        series, cells = series.repeat(widths), np.zeros(len(scores.value), CELL)
         pairs, pair = np.unique(series.astype(np.int64) * len(names) + name, return_inverse=True)
         indexes = [_index(known[one // len(names)].channels, names[one % len(names)]) for one in pairs.tolist()]
         cells["series"] = np.array([int(identity, 16) for identity in ids], np.uint64)[series]
@@ -92,51 +79,6 @@ class Listing:
 
     def step_ms(self, identity: str) -> float:
         return self.series[identity].step_ms if identity in self.series else 0
-
-    def find(self, query: str, firing: set[str], limit: int) -> dict[str, Any]:
-        found = matching(query, ((identity, one.text) for identity, one in self.series.items()))
-        first = heapq.nsmallest(limit, found, key=lambda identity: (identity not in firing, self.series[identity].text))
-        return {"count": len(found), "series": [self.row(identity, identity in firing) for identity in first]}
-
-    def row(self, identity: str, is_firing: bool) -> dict[str, Any]:
-        one = self.series[identity]
-        series = msgspec.structs.asdict(parse_key(one.key))
-        return {"id": identity, **series, "firing": is_firing, "warming_up": one.warming_up}
-
-    def about(self, identity: str, entries: list[Entry]) -> dict[str, Any]:
-        """A series with its alerts. It may be known from them alone."""
-        alerts: list[Alert] = sorted((entry.event for entry in entries), key=lambda alert: alert.started_at)
-        is_firing = any(entry.is_firing for entry in entries)
-        if (one := self.series.get(identity)) is None:
-            head = {"id": identity, "name": alerts[0].name, "labels": alerts[0].labels, "firing": is_firing}
-            return head | {"channels": [], "alerts": alerts}
-        times = {"first_ms": one.first_ms, "last_ms": one.last_ms, "step_ms": one.step_ms}
-        rest = {"model": one.model, "channels": list(one.channels), "alerts": alerts}
-        return self.row(identity, is_firing) | times | rest
-
-    def groups(self, entries: Iterable[Entry], most_groups: int, most_each: int) -> list[dict[str, Any]]:
-        """Newest first, each with those that began together; within a group, the strongest first."""
-        groups: list[list[Entry]] = []
-        for entry in sorted(entries, key=lambda entry: entry.event.started_at):
-            within_ms = min(max(2 * self.step_ms(entry.series), TOGETHER_MS[0]), TOGETHER_MS[1])
-            if not groups or entry.event.started_at - groups[-1][0].event.started_at > within_ms:
-                groups.append([])
-            groups[-1].append(entry)
-        return [
-            {
-                "started_at": group[0].event.started_at,
-                "count": len(group),
-                "alerts": [
-                    {"series": entry.series, **msgspec.structs.asdict(entry.event)}
-                    for entry in heapq.nlargest(most_each, group, key=strength)
-                ],
-            }
-            for group in groups[::-1][:most_groups]
-        ]
-
-
-def strength(entry: Entry) -> float:
-    return entry.event.peak_score or 0
 
 
 def _index(channels: dict[str, int], name: str) -> int:

@@ -3,19 +3,20 @@
 from importlib.resources import files
 from string import Template
 
-from plotly.offline import get_plotlyjs
-
-# Whatever got into the page, it could run no script of its own and reach no other host. Plotly sets styles inline.
+# Whatever got into the page, it could run no script of its own and reach no other host.
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
+# In the order in which they load. Each may use those before it, and `view` and `refresh` of the last.
+_MODULES = "dom words clock address states header lists scales plot pointer spans charts incident series provenance"
 
 
 def _text(name: str) -> str:
     return files(__package__).joinpath("static", name).read_text("utf-8")
 
 
-def scripts(source: str) -> dict[str, str]:
-    """In the order in which they load. `source` is the one that provides the data."""
-    return {"plotly.js": get_plotlyjs(), **{name: _text(name) for name in ("dom.js", "charts.js", source, "page.js")}}
+def scripts(source: str) -> str:
+    """All as one. `source` is the file that provides the data."""
+    names = [*(f"{module}.js" for module in _MODULES.split()), source, "page.js"]
+    return '"use strict";\n' + "\n".join(map(_text, names))
 
 
 def page(head: str, tail: str) -> str:

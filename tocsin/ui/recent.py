@@ -12,7 +12,7 @@ from stream.events import Scores
 from stream.formats.columns import column, flattened, resumed
 from stream.ledger import REMEMBERED_ENDINGS, Entry
 from stream.samples import series_key
-from tocsin.ui.cells import CELL
+from tocsin.ui.cells import CELL, Lines, grouped
 from tocsin.ui.listing import Listing
 
 # When newer scores push them out, this many samples on either side of an alert's start are kept for longer.
@@ -53,6 +53,7 @@ def decode_scores(messages: list[bytes | None]) -> Iterator[Scores]:
 class Ring:
     def __init__(self, capacity: int) -> None:
         self._cells, self._written = np.empty(capacity, CELL), 0
+        self._series = np.empty(capacity, np.uint64)  # on their own, they are ten times as quick to search
 
     def add(self, cells: np.ndarray) -> np.ndarray:
         """Returns the cells that had to go."""
@@ -60,13 +61,12 @@ class Ring:
         surplus, cells = cells[:-capacity], cells[-capacity:]
         turns = self._written + np.arange(len(cells))
         gone = self._cells[turns[turns >= capacity] % capacity]
-        self._cells[turns % capacity] = cells
+        self._cells[turns % capacity], self._series[turns % capacity] = cells, cells["series"]
         self._written += len(cells)
         return np.concatenate([gone, surplus])
 
     def of(self, series: int) -> np.ndarray:
-        filled = self._cells[: self._written]
-        return filled[filled["series"] == series]
+        return self._cells[np.flatnonzero(self._series[: self._written] == series)]
 
 
 class Recent:
@@ -86,16 +86,12 @@ class Recent:
     def add(self, scores: Scores) -> None:
         gone = self._latest.add(self._listing.note(scores))
         gone = gone[np.isin(gone["series"], np.fromiter(self._starts_ms, np.uint64))] if len(gone) else gone
-        for series, cells in by_series(gone):
+        for series, cells in grouped(gone, "series"):
             reach_ms = AROUND_ALERT_SAMPLES * self._listing.step_ms(f"{series:016x}")
             distances_ms = np.abs(cells["time_ms"][:, None] - np.array(self._starts_ms[series], float))
             self._around_alerts.add(cells[distances_ms.min(axis=1) <= reach_ms])
 
-    def of(self, identity: str) -> np.ndarray:
-        return np.concatenate([ring.of(int(identity, 16)) for ring in (self._around_alerts, self._latest)])
-
-
-def by_series(cells: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    order = np.argsort(cells["series"], kind="stable")
-    series, starts = np.unique(cells["series"][order], return_index=True)
-    return zip(series.tolist(), (cells[own] for own in np.split(order, starts[1:])), strict=False)
+    def of(self, identity: str) -> Lines:
+        if (known := self._listing.series.get(identity)) is None:
+            return {}
+        return known.lines(np.concatenate([ring.of(int(identity, 16)) for ring in (self._around_alerts, self._latest)]))

@@ -12,8 +12,9 @@ def test_a_result_is_charted_in_a_frame_whose_links_stay_within_it(tmp_path, pag
     notebook.write_text("<meta charset=utf-8>" + tocsin.score(table, name=name)._repr_html_())
     page.goto(notebook.as_uri())
     frame = page.frame_locator("iframe")
+    frame.get_by_role("button", name="Alerts").click()
     frame.locator("a.row", has_text="777").first.click()
     expect(frame.locator("h1")).to_contain_text(name)
-    expect(frame.locator(".js-plotly-plot").first).to_be_visible()
+    expect(frame.locator(".panel path.value").first).to_be_visible()
     assert page.locator("h2").count() == 0
     assert page.frames[1].url.startswith("about:srcdoc#")

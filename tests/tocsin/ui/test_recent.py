@@ -7,7 +7,6 @@ from stream.events import Alert
 from stream.ledger import Ledger, Place, series_id
 from stream.rules import Policy
 from stream.samples import series_key
-from tests.support.alerting import fired
 from tests.support.scoring import MINUTE_MS, START_MS
 from tocsin.ui.cells import CELL
 from tocsin.ui.listing import Listing
@@ -63,28 +62,15 @@ def test_the_samples_around_an_alert_outlive_the_others():
     for start in range(0, 3000, 100):
         recent.add(*decode_scores(events("ab", range(start, start + 100))))
     around, latest = range(500 - AROUND_ALERT_SAMPLES, 501 + AROUND_ALERT_SAMPLES), range(2000, 3000)
-    assert sorted(recent.of(identity("a"))["value"]) == [*around, *latest]
-    assert sorted(recent.of(identity("b"))["value"]) == [*latest]
+    assert sorted(recent.of(identity("a"))["v"]["value"]) == [*around, *latest]
+    assert sorted(recent.of(identity("b"))["v"]["value"]) == [*latest]
 
 
-def test_the_listing_forgets_the_quietest_and_finds_by_name_and_label():
+def test_the_listing_forgets_the_quietest():
     listing = Listing(3)
     for names, host in ((["Pump", "fan"], "a"), (["Pump"], "b"), (["Pump"], "a"), (["oven"], "b")):
         listing.note(*decode_scores(events(names, range(2), host=host)))
-
-    def found(query, firing=()):
-        return [(row["name"], row["labels"]["host"]) for row in listing.find(query, set(firing), 9)["series"]]
-
-    assert found("") == [("oven", "b"), ("Pump", "a"), ("Pump", "b")]
-    assert found("host=b PUMP") == [("Pump", "b")]
-    assert found("pump", [identity("Pump", host="b")]) == [("Pump", "b"), ("Pump", "a")]
-
-
-def test_alerts_began_together_if_within_two_of_their_samples():
-    listing = Listing(9)
-    listing.note(*decode_scores(events("abc", range(3))))
-    groups = listing.groups(entries(fired("a", 10), fired("b", 9), fired("c", 5), fired("unknown", 4.5)), 9, 9)
-    assert [[alert["name"] for alert in group["alerts"]] for group in groups] == [["unknown"], ["c"], ["a", "b"]]
+    assert [known.text for known in listing.series.values()] == [" pump host=b ", " pump host=a ", " oven host=b "]
 
 
 def test_a_pause_is_not_taken_for_the_pace_of_a_series():

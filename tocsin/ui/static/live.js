@@ -1,8 +1,9 @@
-"use strict";
 // The page's data, from its server.
 
-async function ask(path, query = []) {
-  const response = await fetch(`api/${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(30000) });
+async function ask(path, query = {}) {
+  const pairs = Object.entries(query).flatMap(([name, values]) => [values ?? []].flat().map((value) => [name, value]));
+  const address = `api/${path.map(encodeURIComponent).join("/")}?${new URLSearchParams(pairs)}`;
+  const response = await fetch(address, { signal: AbortSignal.timeout(30000) });
   if (response.status === 404) return null;
   if (!response.ok) throw new Error(await response.text());
   return response.json();
@@ -10,14 +11,13 @@ async function ask(path, query = []) {
 
 const source = {
   isLive: true,
-  status: () => ask("status"),
-  alerts: (q) => ask("alerts", { q }),
-  find: (q) => ask("series", { q }),
-  about: (id) => ask(`series/${encodeURIComponent(id)}`),
-  chart: (id, [from, to], channels) =>
-    ask(`series/${id}/chart`, [
-      ["from", Math.floor(from)],
-      ["to", Math.ceil(to)],
-      ...channels.map((index) => ["channel", index]),
-    ]),
+  remember: (name, value) => localStorage.setItem(name, JSON.stringify(value)),
+  recall: (name) => JSON.parse(localStorage.getItem(name)),
+  status: () => ask(["status"]),
+  list: (tab, q, offset) => ask([tab], { q, offset }),
+  incident: (id) => ask(["incidents", id]),
+  members: (id, q, offset) => ask(["incidents", id, "members"], { q, offset }),
+  about: (id, incident) => ask(["series", id], { incident }),
+  chart: (id, incident, [from, to], channel) =>
+    ask(["series", id, "chart"], { incident, from: Math.floor(from), to: Math.ceil(to), channel, with: [...view.earlier] }),
 };

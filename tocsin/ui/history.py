@@ -1,0 +1,153 @@
+"""A series' past values, read from the samples topic. That holds eight days of them, and no scores."""
+
+import asyncio
+import time
+from collections import OrderedDict, defaultdict
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from aiokafka.errors import KafkaError
+from aiokafka.structs import TopicPartition
+
+from detectors.errors import TocsinError
+from stream.agents import pinning
+from stream.kafka.log import decode_record
+from stream.kafka.reading import to_end
+from stream.kafka.topics import Topics
+from stream.kafka.wire import Wire, now_ms
+from stream.layout import Layout
+from stream.records import Block
+from stream.samples import Samples
+from tocsin.ui.cells import Lines, between, even_edges, fitted, in_order, unscored
+
+# One reading takes at most this much of the topic, time and memory.
+MOST_BYTES, LIMIT_S, MOST_VALUES = 256 << 20, 60, 2_000_000
+# A file that was sent late has its series one after another, so one that is not found at once may still come.
+PATIENT_BYTES = 8 << 20
+CLOCK_SKEW_MS = 30_000
+BUCKETS, REMEMBERED_READINGS, MOST_WAITING = 1200, 128, 64
+# A reading that failed, or that reached to the present, is made again after this long.
+FRESH_S = 20
+_LANE = "history"
+
+
+class Reading(NamedTuple):
+    lines: Lines
+    counters: set[str]  # the channels that are rates
+    is_whole: bool
+
+
+class History:
+    def __init__(self, wire: Wire, topics: Topics) -> None:
+        self._wire, self._topics, self._turn = wire, topics, asyncio.Lock()
+        self._readings: OrderedDict[tuple[bytes, int, int], tuple[asyncio.Task[Reading], float]] = OrderedDict()
+        self._layout: Layout | None = None
+
+    def forget(self) -> None:
+        self._layout = None
+        while self._readings:
+            self._readings.popitem()[1][0].cancel()
+
+    def read(self, key: bytes, first_ms: int, last_ms: int) -> asyncio.Task[Reading] | None:
+        """It may cover a little more, so that a moving chart can share it. None while too many are waiting."""
+        edges_ms = even_edges(first_ms, max(last_ms, first_ms + 60_000), 8)
+        name = key, int(edges_ms[0]), int(edges_ms[-1])
+        task, begun_s = self._readings.get(name, (None, 0.0))
+        if task and task.done() and time.time() - begun_s > FRESH_S:
+            is_final = task.result().is_whole and last_ms + CLOCK_SKEW_MS < 1000 * begun_s and task.result().lines
+            task = task if is_final else None
+        if task is None:
+            if sum(not other.done() for other, _ in self._readings.values()) >= MOST_WAITING:
+                return None
+            task = asyncio.create_task(self._read(*name))
+            self._readings[name] = task, time.time()
+        self._readings.move_to_end(name)
+        if len(self._readings) > REMEMBERED_READINGS:
+            self._readings.popitem(last=False)
+        return task
+
+    async def _read(self, key: bytes, first_ms: int, last_ms: int) -> Reading:
+        sieve, is_whole = _Sieve(key, first_ms, last_ms), False
+        async with self._turn:
+            with suppress(TimeoutError, KafkaError, TocsinError):
+                async with asyncio.timeout(LIMIT_S):
+                    is_whole = await self._scan(sieve)
+        return Reading(await asyncio.to_thread(sieve.lines), sieve.counters, is_whole)
+
+    async def _scan(self, sieve: _Sieve) -> bool:
+        wire, topics = self._wire, self._topics
+        if not (partitions := wire.partition_count(topics.samples)) or sieve.first_ms > now_ms() + CLOCK_SKEW_MS:
+            return True
+        if self._layout is None and wire.partition_count(topics.layout):
+            self._layout = await pinning.read(wire, TopicPartition(topics.layout, 0), partitions)
+        place = TopicPartition(topics.samples, (self._layout or Layout(partitions)).partition_of(sieve.key))
+        # No sample is published before its own time.
+        starts = await wire.offsets(wire.leader(place), [place], max(0, sieve.first_ms - CLOCK_SKEW_MS), _LANE)
+        if starts.get(place, -1) < 0:
+            return place in starts
+        read_bytes = 0
+        async for fetched in to_end(wire, place, starts[place], _LANE):
+            earliest_ms = await asyncio.to_thread(sieve.take, fetched.records.values)
+            read_bytes += fetched.records.size_bytes
+            if sieve.is_past or (earliest_ms > sieve.last_ms and read_bytes > PATIENT_BYTES):
+                break
+            if read_bytes > MOST_BYTES or sieve.count > MOST_VALUES:
+                return False
+        return True
+
+
+class _Sieve:
+    """Picks one series' samples from records."""
+
+    def __init__(self, key: bytes, first_ms: int, last_ms: int) -> None:
+        self.key, self.first_ms, self.last_ms = key, first_ms, last_ms
+        self.counters, self.count, self.is_past = set[str](), 0, False
+        self._pieces: dict[str, list[np.ndarray]] = defaultdict(list)
+
+    def take(self, values: list[bytes | None]) -> float:
+        """Returns the time of the earliest sample of any series."""
+        earliest_ms = np.inf
+        for value in filter(None, values):
+            with suppress(TocsinError):
+                if isinstance(record := decode_record(value), Block) and len(record.samples):
+                    earliest_ms = min(earliest_ms, record.samples.time_ms.min())
+                    self._take(record.samples)
+        return earliest_ms
+
+    def _take(self, samples: Samples) -> None:
+        # A key is a JSON object, so it cannot be found within another.
+        if (start := samples.keys.content.tobytes().find(self.key)) < 0:
+            return
+        own = np.flatnonzero(samples.series == np.searchsorted(samples.keys.edges, start))
+        self.is_past = bool(len(own)) and bool(samples.time_ms[own[-1]] > self.last_ms)
+        own = own[(samples.time_ms[own] >= self.first_ms) & (samples.time_ms[own] <= self.last_ms)]
+        self.count += len(own)
+        for index in np.unique(samples.channel[own]).tolist():
+            cells, name = own[samples.channel[own] == index], samples.channels[index]
+            self._pieces[name].append(np.stack([samples.time_ms[cells], samples.value[cells]]))
+            if samples.counter[cells].any():
+                self.counters.add(name)
+
+    def lines(self) -> Lines:
+        """As the engine scores them: counters as rates, and a histogram's sum as its mean."""
+        lines = {name: in_order(unscored(*np.hstack(pieces))) for name, pieces in self._pieces.items()}
+        with np.errstate(all="ignore"):
+            for name in self.counters:
+                line = lines[name][np.isfinite(lines[name]["value"])]
+                rates = np.diff(line["value"]) / np.diff(line["time_ms"]) * 1000
+                lines[name] = unscored(line["time_ms"][1:], np.where(rates >= 0, rates, np.nan))
+            for name in self.counters - rates_among(self.counters):
+                sums, counts = lines[name], lines[_count_of(name)]
+                time_ms, of_sums, of_counts = np.intersect1d(sums["time_ms"], counts["time_ms"], return_indices=True)
+                lines[name] = unscored(time_ms, sums["value"][of_sums] / counts["value"][of_counts])
+        return {name: fitted(between(line, self.first_ms, self.last_ms), BUCKETS) for name, line in lines.items()}
+
+
+def _count_of(channel: str) -> str:
+    return f"{channel.removesuffix('mean')}rate"
+
+
+def rates_among(counters: set[str]) -> set[str]:
+    """Those that are scored per second, which a histogram's running sum is not."""
+    return {name for name in counters if name.rpartition(".")[2] != "mean" or _count_of(name) not in counters}
