@@ -50,8 +50,8 @@ class Answers:
             "now_ms": now_ms(),
             "loading": not watcher.caught_up.is_set() and not watcher.trouble,
             "open": len(watcher.incidents.ledger.firing),
+            "firing": len(watcher.ledger.firing),
             "figures": {
-                "alerts firing": len(watcher.ledger.firing),
                 "series": len(watcher.listing.series),
                 "warming up": watcher.warming_up(),
                 "instances": survey.instances if survey and is_known else "?",

@@ -22,11 +22,12 @@ from stream.samples import Samples
 from tocsin.ui.cells import Lines, between, even_edges, fitted, in_order, unscored
 
 # One reading takes at most this much of the topic, time and memory.
-MOST_BYTES, LIMIT_S, MOST_VALUES = 256 << 20, 60, 2_000_000
+MOST_BYTES, LIMIT_S, MOST_VALUES = 256 << 20, 60, 1_000_000
 # A file that was sent late has its series one after another, so one that is not found at once may still come.
 PATIENT_BYTES = 8 << 20
 CLOCK_SKEW_MS = 30_000
-BUCKETS, REMEMBERED_READINGS, MOST_WAITING = 1200, 128, 64
+BUCKETS, MOST_WAITING = 1200, 64
+REMEMBERED_READINGS, REMEMBERED_VALUES = 128, 1_000_000
 # A reading that failed, or that reached to the present, is made again after this long.
 FRESH_S = 20
 _LANE = "history"
@@ -63,9 +64,16 @@ class History:
             task = asyncio.create_task(self._read(*name))
             self._readings[name] = task, time.time()
         self._readings.move_to_end(name)
-        if len(self._readings) > REMEMBERED_READINGS:
-            self._readings.popitem(last=False)
+        self._make_room()
         return task
+
+    def _make_room(self) -> None:
+        done = [(name, task.result().lines) for name, (task, _) in self._readings.items() if task.done()]
+        held = 0
+        for newer, (name, lines) in enumerate(reversed(done)):
+            held += sum(map(len, lines.values()))
+            if newer >= REMEMBERED_READINGS or (newer and held > REMEMBERED_VALUES):
+                del self._readings[name]
 
     async def _read(self, key: bytes, first_ms: int, last_ms: int) -> Reading:
         sieve, is_whole = _Sieve(key, first_ms, last_ms), False

@@ -329,4 +329,4 @@ def test_it_says_that_the_broker_is_down_and_follows_a_new_one(tmp_path, page, m
             aside(ensure_topics, site.settings, own_configs(site.settings))
             publish(site, alerts=[fired("after")])
             expect(page.locator("#list a.row")).to_have_text([re.compile("after")])
-            assert get_json(f"{url}api/status")["figures"]["alerts firing"] == 1
+            assert get_json(f"{url}api/status")["firing"] == 1

@@ -1,6 +1,6 @@
 // The top of the page: the figures, the zone, and what is wrong with the deployment.
 
-function showStatus({ title, open, figures, models, findings, loading, provenance }) {
+function showStatus({ title, open, firing, figures, models, findings, loading, provenance }) {
   const figure = (name, value, kind) =>
     el("div", { class: kind }, el("dt", {}, name), el("dd", {}, typeof value === "number" ? number(value) : value));
   const more = models.length > 2 ? ` +${models.length - 2}` : "";
@@ -15,6 +15,7 @@ function showStatus({ title, open, figures, models, findings, loading, provenanc
   paint(
     byId("figures"),
     source.isLive && figure(open === 1 ? "incident open" : "incidents open", open, open ? "alarm" : undefined),
+    source.isLive && figure(firing === 1 ? "alert firing" : "alerts firing", firing),
     Object.entries(figures).map(([name, value]) => figure(name, value)),
     models.length && figure(models.length > 1 ? "models" : "model", models.slice(0, 2).join(", ") + more),
   );
