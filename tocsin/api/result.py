@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from stream.events import Output
 from stream.files.writers import AlertWriter, IncidentWriter, ScoreWriter, check_outputs
-from tocsin.api.arguments import StrPath, in_python
+from tocsin.api.arguments import Setup, StrPath, in_python
 lazy from tocsin.ui.report import Report
 
 NOTEBOOK_HEIGHT_PX = 800
@@ -19,8 +19,8 @@ NOTEBOOK_HEIGHT_PX = 800
 class Result:
     """The tables are those that `tocsin replay` writes to Parquet. A notebook shows a result as charts."""
 
-    def __init__(self, outputs: list[Output], title: str, notes: Iterable[str]) -> None:
-        self._outputs, self._title, self._notes = outputs, title, notes
+    def __init__(self, outputs: list[Output], title: str, notes: Iterable[str], setup: Setup) -> None:
+        self._outputs, self._title, self._notes, self._setup = outputs, title, notes, setup
 
     @cached_property
     def scores(self) -> pa.Table:
@@ -45,7 +45,10 @@ class Result:
     def report(self, path: StrPath) -> None:
         """Write the charts as one web page."""
         check_outputs([Path(path)])
-        with Report(Path(path), self._title) as report:
+        settings, model, options = self._setup
+        with Report(Path(path), self._title, settings=settings, options=options, model=model) as report:
+            for text in self.notes:
+                report.note(text)
             for output in self._outputs:
                 report.write(output)
 
@@ -62,8 +65,7 @@ class Result:
     def _repr_html_(self) -> str:
         with tempfile.TemporaryDirectory() as folder:
             self.report(path := Path(folder, "report.html"))
-            # Without a base, its links would lead to the notebook's own address.
-            page = html.escape(path.read_text("utf-8").replace("<head>", '<head><base href="about:srcdoc">', 1))
+            page = html.escape(path.read_text("utf-8"))
         # The sandbox keeps the page from the notebook, and so from its kernel.
         style = f"width: 100%; height: {NOTEBOOK_HEIGHT_PX}px; border: 0"
         return f'<iframe title="tocsin" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'

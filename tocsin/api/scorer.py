@@ -30,7 +30,7 @@ def score(data: Any, /, **arguments: Unpack[Arguments]) -> Result:
 
     The arguments are that command's flags and the settings of tocsin.toml. Bad input raises `TocsinError`.
     """
-    settings, model, options = set_up(arguments)
+    settings, model, options = setup = set_up(arguments)
     notes, remarks = list[str](), Remarks(settings, model)
     title, chunks = _read(data, FrameReader(options), options.name, notes.append)
     if (first := next(chunks, None)) is None:
@@ -38,7 +38,7 @@ def score(data: Any, /, **arguments: Unpack[Arguments]) -> Result:
     outputs = list(replay(remarks.noting(chain([first], chunks)), settings, model, incidents=True))
     for output in outputs:
         remarks.note(output)
-    return Result(outputs, title, chain(notes, remarks.advice(), remarks.mishaps()))
+    return Result(outputs, title, chain(notes, remarks.advice(), remarks.mishaps()), setup)
 
 
 class Scorer:
@@ -88,7 +88,7 @@ class Scorer:
         remarks = Remarks(self._setup.settings, self._setup.model)
         for output in outputs:
             remarks.note(output)
-        return Result(outputs, title, [*notes, *remarks.mishaps()])
+        return Result(outputs, title, [*notes, *remarks.mishaps()], self._setup)
 
 
 def _read(data: Any, reader: FrameReader, name: str | None, note: Note) -> tuple[str, Iterator[Samples]]:

@@ -13,7 +13,9 @@ from tocsin.commands.file_options import with_file_options
 from tocsin.commands.options import Changes, Config, Detector, Files, ModelFolder, parse_changes
 
 if TYPE_CHECKING:
+    from detectors.model import Model
     from stream.events import Alert, Incident
+    from stream.settings import Settings
     from tocsin.ui.report import Report
 
 TABLE_ROWS = 50
@@ -52,9 +54,15 @@ def replay(
         score_writer = scores and stack.enter_context(ScoreWriter(scores))
         alert_writer = alerts and stack.enter_context(AlertWriter(alerts))
         incident_writer = incidents and stack.enter_context(IncidentWriter(incidents))
-        charts = report and stack.enter_context(_report(report, files))
-        chunks = read(files, file_options, note, stack.enter_context(progress_bar("scoring")))
-        for output in offline.replay(remarks.noting(chunks), settings, chosen, incidents=bool(incidents)):
+        charts = report and stack.enter_context(_report(report, files, settings, file_options, chosen))
+
+        def tell(text: str) -> None:
+            note(text)
+            if charts:
+                charts.note(text)
+
+        chunks = read(files, file_options, tell, stack.enter_context(progress_bar("scoring")))
+        for output in offline.replay(remarks.noting(chunks), settings, chosen, incidents=bool(incidents or report)):
             remarks.note(output)
             for part in output.scores:
                 scored[part.model] += len(part.score)
@@ -84,11 +92,11 @@ def replay(
             print(f"{_when(page.fired_at)}  {printable(page.summary)}")
 
 
-def _report(path: Path, files: list[Path]) -> Report:
+def _report(path: Path, files: list[Path], settings: Settings, options: FileOptions, model: Model | None) -> Report:
     from tocsin.ui.report import Report
 
     more = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
-    return Report(path, printable(files[0].name) + more)
+    return Report(path, printable(files[0].name) + more, settings=settings, files=files, options=options, model=model)
 
 
 def _when(time_ms: int | None) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from yarl import URL
 
 from stream.events import Alert, Incident, Suspect
-from stream.ledger import Entry, series_of
+from stream.ledger import Entry
 from stream.samples import describe
 from stream.settings import Settings
 
@@ -30,7 +30,7 @@ def facts(entry: Entry[Any]) -> dict[str, str]:
 def links(entry: Entry[Any], settings: Settings) -> dict[str, str]:
     event, found = entry.event, {}
     if settings.ui_url:
-        place = f"series={series_of(suspects(event)[0])}" + f"&alert={event.id}" * isinstance(event, Alert)
+        place = f"series={entry.series}&alert={event.id}" if isinstance(event, Alert) else f"incident={event.id}"
         found["Chart"] = str(URL(str(settings.ui_url)).with_fragment(place))
     return found | ({"Runbook": event.runbook} if event.runbook else {})
 

@@ -75,7 +75,7 @@ def test_slack_hears_of_the_start_and_the_end_and_users_text_stays_text():
     assert (first["text"][:22], ended["text"][:21]) == ("Warning: &lt;!here&gt;", "Resolved (recovered):")
     texts = [block["text"] for block in first["blocks"]]
     chart, runbook = (text["text"] for text in texts if text["type"] != "plain_text")
-    assert chart.startswith("<http://localhost:8090/#series=")
+    assert chart.startswith("<http://localhost:8090/#incident=")
     assert runbook == "<https://a.example/%7C%3E|Runbook>"
     assert max(len(text["text"]) for text in texts) <= 3000
 

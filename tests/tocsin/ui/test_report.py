@@ -1,6 +1,7 @@
 """The report in a browser."""
 
 import re
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -90,8 +91,50 @@ def test_it_shows_a_spike_keeps_text_as_text_and_loads_nothing(tmp_path, page):
     assert len(page.drawn()) < 20_000
     page.fill("#search", "nothing like it")
     expect(page.locator("#list")).to_contain_text("None match")
+    page.locator("#title a").click()
+    expect(page.locator("#about")).to_contain_text(f"channels: {TAG}")
     assert page.locator("img").count() == 0
     assert page.requests == [address]
+
+
+@pytest.mark.parametrize(
+    ("heading", "flags", "zone"),
+    [("time", ["--zone", "America/Denver"], "America/Denver"), ("Time (GMT-07:00)", [], "UTC-07:00")],
+)
+def test_it_says_what_made_it_and_keeps_the_zone_of_its_file(tmp_path, page, heading, flags, zone):
+    times = np.datetime_as_string(np.datetime64("2026-01-05T00:00:00") + 60 * np.arange(300))
+    rows = [f"{at},{value + 700 * (row == 200)}" for row, (at, value) in enumerate(zip(times, noise(300), strict=True))]
+    (table := tmp_path / "load.csv").write_text("\n".join([f"{heading},flow", *rows, f"{times[-1]},9", "no time,3"]))
+    (config := tmp_path / "a.toml").write_text(
+        'false_alerts_per_week = 0.5\nwebhook_url = "http://localhost/secret"\n[[rule]]\nfire_after = "0s"'
+    )
+    page.goto(replayed(table, "plain.html", "--skip-bad", *flags))
+    plain = page.title()
+    page.goto(replayed(table, "tuned.html", "--skip-bad", "--config", str(config), *flags))
+    assert page.title() != plain
+    page.click("#tab-alerts")
+    choose(page, "flow")
+    expect(page.locator(".story")).to_contain_text(f"2026-01-05 03:20:00 {zone}")
+    expect(page.locator(".axis")).to_contain_text("03:00")
+    page.get_by_role("button", name="UTC", exact=True).click()
+    expect(page.locator(".story")).to_contain_text("2026-01-05 10:20:00 UTC")
+    expect(page.locator(".axis")).to_contain_text("10:00")
+
+    expect(page.locator("#findings")).to_contain_text("1 sample was rejected. Parts of the input were passed over.")
+    page.get_by_text("See which").click()
+    facts = {
+        "Files": f"load.csv: {table.stat().st_size:,} bytes",
+        "How they were read": "line 303",
+        "Rejected samples": "conflict",
+        "Version": version("tocsin"),
+        "Model": "cs-lstm@shipped",
+        "Options for reading": "skip_bad = true",
+        "Settings": "false_alerts_per_week = 0.5",
+        "Rules": '#1 { fire_after = "0s" }',
+    }
+    for title, fact in facts.items():
+        expect(page.locator(f"[data-key='{title}']")).to_contain_text(fact)
+    assert "secret" not in (tmp_path / "tuned.html").read_text()
 
 
 def test_a_gap_is_no_line_however_the_series_is_thinned_and_a_counter_says_that_it_is_a_rate(show, monkeypatch):
