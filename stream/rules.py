@@ -2,14 +2,24 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, time, timedelta
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Annotated, Any, Literal, get_args
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    field_validator,
+    model_validator,
+)
 
 from detectors.errors import TocsinError
 from detectors.registry import DEFAULT_DETECTOR, DETECTORS
@@ -17,8 +27,11 @@ from stream.events import Severity
 
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 DAY_MS = 86_400_000
-CHANNEL_KEYS = ("limit", "full", "direction", "min_deviation", "min_relative_deviation", "severity", "runbook")
-_PATTERNS = {"name", "labels", "channel"}
+CHANNEL_KEYS = (
+    *("ignore", "counter", "limit", "full"),
+    *("direction", "min_deviation", "min_relative_deviation", "severity", "runbook"),
+)
+_NOT_CHOICES = {"name", "labels", "channel", "pack"}
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DURATION_PART = r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d|w)\s*"
 
@@ -37,8 +50,26 @@ def parse_duration(text: Any) -> timedelta:
     return timedelta(seconds=seconds)
 
 
-Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
+def _written(duration: timedelta) -> str:
+    return f"{duration.total_seconds():f}".rstrip("0").rstrip(".") + "s"
+
+
+Duration = Annotated[timedelta, BeforeValidator(parse_duration), PlainSerializer(_written, when_used="json")]
 GroupName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=100)]
+
+
+def _checked_patterns(given: Any) -> Any:
+    """One error, in place of one for each kind that would do."""
+    if not all(isinstance(pattern, str) for pattern in (given if isinstance(given, list | tuple) else [given])):
+        raise ValueError("expected a pattern in quotes, or a list of them")
+    return given
+
+
+Patterns = Annotated[str | tuple[str, ...], BeforeValidator(_checked_patterns)]
+
+
+def _fits(text: str, patterns: Patterns) -> bool:
+    return fnmatchcase(text, patterns) if isinstance(patterns, str) else any(_fits(text, one) for one in patterns)
 
 
 def milliseconds(duration: timedelta) -> int:
@@ -147,6 +178,8 @@ class Policy(_Section):
     no_data: bool = True
     no_data_after: Duration | None = None
     counter: bool | None = None
+    histogram: bool | None = None
+    drop_labels: tuple[str, ...] | None = None
     join: str | None = Field(default=None, min_length=1)
     join_on: tuple[str, ...] = ()
     gate: Gate | None = None
@@ -168,24 +201,30 @@ class Policy(_Section):
 class Rule(Policy):
     """The keys it sets apply to series whose name and labels match its patterns, where `*` is any text."""
 
-    name: str = "*"
-    labels: dict[str, str] = {}
-    channel: str | None = None
+    name: Patterns = "*"
+    labels: Mapping[str, Patterns] = {}
+    channel: Patterns | None = None
+    pack: str | None = None  # that it comes from
 
     @model_validator(mode="after")
     def _suits_a_channel(self) -> Rule:
-        if self.channel is not None and (odd := self.model_fields_set - {*_PATTERNS, *CHANNEL_KEYS}):
+        if self.channel is not None and (odd := self.model_fields_set - {*_NOT_CHOICES, *CHANNEL_KEYS}):
             raise ValueError(
                 f"`{min(odd)}` is for a whole series; a rule with `channel` sets {', '.join(CHANNEL_KEYS)}"
             )
         return self
 
     def matches(self, name: str, labels: dict[str, str]) -> bool:
+        return self.matches_name(name) and self.matches_labels(name, labels)
+
+    def matches_name(self, name: str) -> bool:
         # A rule that joins metrics also governs the series it makes of them, which have only the labels in `join_on`.
-        is_joined = name == self.join
-        dropped = self.labels.keys() - self.join_on if is_joined and self.join_on else ()
-        return (is_joined or fnmatchcase(name, self.name)) and all(
-            fnmatchcase(labels[label], pattern) if label in labels else label in dropped
+        return name == self.join or _fits(name, self.name)
+
+    def matches_labels(self, name: str, labels: dict[str, str]) -> bool:
+        dropped = self.labels.keys() - self.join_on if name == self.join and self.join_on else ()
+        return all(
+            _fits(labels[label], pattern) if label in labels else label in dropped
             for label, pattern in self.labels.items()
         )
 
@@ -196,22 +235,36 @@ class Rules:
     def __init__(self, rules: Sequence[Rule] = (), defaults: Policy | None = None) -> None:
         self.rules, self.defaults = list(rules), defaults or Policy()
         self._policies: dict[tuple[int, ...], Policy] = {}
+        # Packs have many patterns, and many series share a name.
+        self._candidates = lru_cache(16_384)(self._matching_names)
         self.groups()
 
     def policy(self, name: str, labels: dict[str, str], channel: str | None = None) -> Policy:
         """Of a series, or of one of its channels."""
-        matched = tuple(
+        return self.combined(self.matching(name, labels, channel))
+
+    def matching(self, name: str, labels: dict[str, str], channel: str | None = None) -> list[int]:
+        """Indexes into `rules`."""
+        return [index for index in self._candidates(name, channel) if self.rules[index].matches_labels(name, labels)]
+
+    def _matching_names(self, name: str, channel: str | None) -> list[int]:
+        return [
             index
             for index, rule in enumerate(self.rules)
-            if rule.matches(name, labels)
-            and (rule.channel is None or (channel is not None and fnmatchcase(channel, rule.channel)))
-        )
-        if matched not in self._policies:
-            chosen = {
-                key: getattr(self.rules[index], key)
-                for index in matched
-                for key in self.rules[index].model_fields_set - _PATTERNS
-            }
+            if rule.matches_name(name)
+            and (rule.channel is None or (channel is not None and _fits(channel, rule.channel)))
+        ]
+
+    def combined(self, indexes: Iterable[int]) -> Policy:
+        """What these rules, which are in order, choose together."""
+        if (matched := tuple(indexes)) not in self._policies:
+            rules = [self.rules[index] for index in matched]
+            deciding = {key: rule for rule in rules for key in rule.model_fields_set - _NOT_CHOICES}
+            chosen = {key: getattr(rule, key) for key, rule in deciding.items()}
+            # A user who sets a bound wants the series, though a pack has no use for it.
+            is_bounded = any((rule.limit or rule.full) and not rule.pack for rule in rules)
+            if is_bounded and "ignore" in deciding and deciding["ignore"].pack:
+                chosen["ignore"] = False
             # A group belongs to one detector, so a series for which another rule chooses another detector leaves it.
             if self.groups().get(chosen.get("group", "")) != chosen.get("detector", self.defaults.detector):
                 chosen["group"] = None

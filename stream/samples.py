@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 MAX_CHANNELS = 1024  # of one series
 # Starts the names that `tocsin export` writes. Prometheus may well send those back, and they are then ignored.
 EXPORTED_PREFIX = "tocsin:"
+# What a cell is once it has been shaped. Where nothing has said which of the first two, its values are to tell.
+GAUGE, COUNTER, UNTYPED = range(3)
+# The bits of the NaN with which Prometheus says that a series has ended.
+STALE_BITS = 0x7FF0000000000002
 
 
 class Series(msgspec.Struct, gc=False):
@@ -45,8 +49,8 @@ class Samples:
     series: np.ndarray  # int32: index into `keys`
     channel: np.ndarray  # int32: index into `channels`
     time_ms: np.ndarray  # int64
-    value: np.ndarray  # float64; anything not finite is missing
-    counter: np.ndarray  # bool: the value is a running total, to be scored as a rate
+    value: np.ndarray  # float64; anything not finite is missing, and STALE_BITS are no sample at all
+    counter: np.ndarray  # bool: the value is a running total, to be scored as a rate. Once shaped, uint8: or UNTYPED
     origin: np.ndarray  # int64: where it came from: a decoder's record index, then the Kafka offset; or a file's row
     # bool: the format itself said whether the value is a counter, so its name has no say. None if it did for no value.
     # Only shaping reads this, so the samples topic does not hold it.

@@ -1,13 +1,18 @@
 """From ordered cells to what detectors read: counters become rates, and gates and maintenance mark samples inactive."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 import numpy as np
 from numba import njit
 
 from detectors.base import Frame
 from detectors.table import Table
-from stream.engine.catalog import COUNT, SUM, Catalog
+from stream.engine import counters
+from stream.engine.catalog import Catalog
+from stream.engine.histograms import Histograms
+from stream.samples import COUNTER
 
-COUNTER = np.dtype([("total", "f8"), ("time_ms", "i8"), ("known", "?")], align=True)
 GATE = np.dtype([("closed", "?")])
 
 
@@ -27,7 +32,13 @@ def _group_by_series(cells: np.ndarray, series_count: int) -> np.ndarray:
 
 @njit(cache=True, nogil=True)
 def _build(
-    cells: np.ndarray, order: np.ndarray, catalog: np.ndarray, counters: np.ndarray, gates: np.ndarray, out: Frame
+    cells: np.ndarray,
+    order: np.ndarray,
+    catalog: np.ndarray,
+    channels: np.ndarray,
+    gates: np.ndarray,
+    out: Frame,
+    turned: np.ndarray,
 ) -> int:
     samples = 0
     for position, index in enumerate(order):
@@ -36,15 +47,8 @@ def _build(
             out.series[samples], out.time_ms[samples], out.first_cell[samples] = cell.series, cell.time_ms, position
             samples += 1
         value = cell.value
-        if cell.counter and not np.isnan(value):
-            counter, total = counters[cell.channel], value
-            span_ms, value = cell.time_ms - counter.time_ms, np.nan
-            # An echo leaves its growth to the next sample. No span is long enough where a clock has just run ahead.
-            if not (counter.known and 0 < span_ms < cell.least_span_ms < np.inf):
-                # Across a reset the rate is unknown. Counting from zero would understate it, and look like a dip.
-                if counter.known and total >= counter.total and span_ms > 0 and span_ms >= cell.least_span_ms:
-                    value = (total - counter.total) / span_ms * 1000
-                counter.total, counter.time_ms, counter.known = total, cell.time_ms, True
+        if not np.isnan(value):
+            value, turned[position] = counters.follow(channels[cell.channel], cell)
         out.channel[position], out.value[position] = cell.channel, value if np.isfinite(value) else np.nan
         series, gate = catalog[cell.series], gates[cell.series]
         if cell.channel == series.gate and not np.isnan(value):
@@ -54,12 +58,40 @@ def _build(
     return samples
 
 
+def _without(frame: Frame, kept: np.ndarray) -> Frame:
+    """Only the cells of this mask, and the samples that have any."""
+    first_cell = np.append(0, kept.cumsum())[frame.first_cell]
+    samples = np.flatnonzero(np.diff(first_cell))
+    per_sample = frame.series[samples], frame.time_ms[samples], frame.active[samples]
+    return Frame(*per_sample, np.append(first_cell[samples], first_cell[-1]), frame.channel[kept], frame.value[kept])
+
+
+def _cut_at_turns(frame: Frame, turned: np.ndarray) -> Iterator[tuple[np.ndarray, Frame]]:
+    """The n-th piece has each series from its n-th sample with a turned cell, up to its next."""
+    sample_of_cell = frame.sample_of_cell
+    turns = np.bincount(sample_of_cell[turned], minlength=len(frame.series)) > 0
+    so_far = turns.cumsum()
+    piece = so_far - (so_far - turns)[np.searchsorted(frame.series, frame.series)]
+    by_piece, channels, piece_of_turn = (
+        np.argsort(piece, kind="stable"),
+        frame.channel[turned],
+        piece[sample_of_cell[turned]],
+    )
+    for number, (start, end) in enumerate(pairwise([0, *np.bincount(piece).cumsum().tolist()])):
+        if end > start:
+            yield channels[piece_of_turn == number], frame.take(by_piece[start:end])
+
+
 class Framing:
     def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
-        self.counters, self.gates = Table(COUNTER, "channel"), Table(GATE, "series")
+        self._catalog, self._histograms = catalog, Histograms(catalog.names)
+        self._counters, self._gates = Table(counters.STATE, "channel"), Table(GATE, "series")
 
-    def frame(self, cells: np.ndarray) -> Frame:
+    def tables(self) -> dict[str, Table]:
+        return {"gates": self._gates, "counters": self._counters, "histograms": self._histograms.channels}
+
+    def frames(self, cells: np.ndarray) -> Iterator[tuple[np.ndarray, Frame]]:
+        """Each with the rows of the channels that turn from levels into rates, or back, as it begins."""
         catalog, count = self._catalog, len(cells)
         out = Frame(
             series=np.empty(count, np.int32),
@@ -69,30 +101,21 @@ class Framing:
             channel=np.empty(count, np.int32),
             value=np.empty(count),
         )
-        order = _group_by_series(cells, len(catalog.names.series))
-        counters = self.counters.reserve(len(catalog.names.channels))
-        samples = _build(
-            cells, order, catalog.series.rows, counters, self.gates.reserve(len(catalog.names.series)), out
-        )
+        order, turned = _group_by_series(cells, len(catalog.names.series)), np.zeros(count, np.bool_)
+        states = self._counters.reserve(len(catalog.names.channels)), self._gates.reserve(len(catalog.names.series))
+        samples = _build(cells, order, catalog.series.rows, *states, out, turned)
         frame = Frame(
             out.series[:samples], out.time_ms[:samples], out.active[:samples], out.first_cell[: samples + 1], *out[4:]
         )
-        if cells["counter"].any():
-            self._divide_sums(frame, np.flatnonzero(cells["counter"][order]))
         for index, policy in enumerate(catalog.policies):
             for window in policy.maintenance:
                 ruled = np.flatnonzero(catalog.series.rows["policy"][frame.series] == index)
                 frame.active[ruled[window.covers(frame.time_ms[ruled])]] = False
-        return frame
-
-    def _divide_sums(self, frame: Frame, counter_cells: np.ndarray) -> None:
-        """A cumulative histogram comes as its running count, `rate`, and running sum, `mean`."""
-        channels = self._catalog.channels.rows[frame.channel[counter_cells]]
-        sums, counts = (np.flatnonzero(channels["moment"] == moment) for moment in (SUM, COUNT))
-        if len(sums) and len(counts):
-            pairs = channels["histogram_hash"] + frame.sample_of_cell[counter_cells]
-            _, of_sums, of_counts = np.intersect1d(pairs[sums], pairs[counts], return_indices=True)
-            sums, counts = counter_cells[sums[of_sums]], counter_cells[counts[of_counts]]
-            with np.errstate(all="ignore"):
-                mean = frame.value[sums] / frame.value[counts]
-            frame.value[sums] = np.where(np.isfinite(mean), mean, np.nan)
+        if (is_counter := cells["kind"] == COUNTER).any():
+            kept = self._histograms.fold(frame, np.flatnonzero(is_counter[order]))
+            if not kept.all():
+                frame, turned = _without(frame, kept), turned[kept]
+        if turned.any():
+            yield from _cut_at_turns(frame, turned)
+        elif len(frame.series):
+            yield frame.channel[:0], frame

@@ -1,6 +1,6 @@
 """Blocks in, ordered frames out, with a rejection for every sample that cannot be used."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, groupby
 
 import msgspec
@@ -11,15 +11,17 @@ from detectors.table import Table
 from stream.engine import order
 from stream.engine.catalog import NO_CHANNELS_LEFT, NOT_SERVED, TOO_MANY_CHANNELS, TOO_MANY_SERIES, Catalog
 from stream.engine.framing import Framing
+from stream.engine.replicas import MAX_REPLICAS, TOO_MANY_REPLICAS, Replicas
 from stream.events import Rejection
 from stream.records import Block
-from stream.samples import MAX_CHANNELS, describe, parse_key
+from stream.samples import MAX_CHANNELS, STALE_BITS, describe, parse_key
 from stream.texts import Texts
 
 _REASONS = {
     TOO_MANY_SERIES: ("limit", "is of a new series, and `max_series` has been reached"),
     TOO_MANY_CHANNELS: ("limit", f"has a new channel, and a series may have {MAX_CHANNELS}"),
     NO_CHANNELS_LEFT: ("limit", "has a new channel, and `max_channels` has been reached"),
+    TOO_MANY_REPLICAS: ("limit", f"is from a new sender, and {MAX_REPLICAS} others send that series"),
     order.LATE: ("late", "came after a later sample of its series had been scored"),
     order.CONFLICT: ("conflict", "has another value than the first one sent for that time"),
     order.FUTURE: ("future", "is dated more than a year ahead"),
@@ -36,6 +38,7 @@ def _joined(parts: list[np.ndarray]) -> np.ndarray:
 class Intake:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog, self.order, self._framing = catalog, order.Order(catalog.series), Framing(catalog)
+        self._replicas = Replicas(catalog)
         self._sources: dict[tuple[str, int], int] = {}
         self._released: list[np.ndarray] = []
 
@@ -59,34 +62,36 @@ class Intake:
             )
 
         cells = np.zeros(len(series), order.CELL)
-        for column in ("time_ms", "origin", "counter"):
-            cells[column] = np.concatenate([getattr(piece, column) for piece in pieces])
-        value = np.concatenate([piece.value for piece in pieces])
-        cells["value"] = np.where(np.isfinite(value), value, np.nan)
+        for field, column in {"time_ms": "time_ms", "origin": "origin", "kind": "counter"}.items():
+            cells[field] = np.concatenate([getattr(piece, column) for piece in pieces])
+        value = np.concatenate([piece.value for piece in pieces], dtype=np.float64)
+        cells["value"], cells["stale"] = np.where(np.isfinite(value), value, np.nan), value.view(np.int64) == STALE_BITS
         parts = [part for block in blocks for part in block.parts]
         sources = [self._sources.setdefault((part.topic, part.partition), len(self._sources)) for part in parts]
         counts = [part.cells for part in parts]
         cells["source"] = np.repeat(sources, counts)
         cells["sent_ms"] = np.repeat([part.sent_ms for part in parts], counts)
-        cells["series"], cells["channel"] = self.catalog.rows(keys, channels, series, channel, strict)
+        keys, series = self._replicas.give_rows(cells, keys, channels, series, channel, strict)
 
         rejections = []
         if (has_no_row := cells["channel"] < 0).any():
-            refused = np.flatnonzero(has_no_row & (cells["channel"] != NOT_SERVED))
+            refused = np.flatnonzero(has_no_row & (cells["channel"] != NOT_SERVED) & ~cells["stale"])
             named = [(keys[series[cell]], channels[channel[cell]]) for cell in refused]
             rejections = self._rejections(cells[refused], named)
             cells = cells[~has_no_row]
         return rejections + (self._sort_out(self.order.admit(cells)) if len(cells) else [])
 
     def release(self, arrived_ms: int = order.NEVER, wait_ms: int = 0) -> list[Rejection]:
-        return self._sort_out(self.order.release(arrived_ms, wait_ms))
+        rejections = self._sort_out(self.order.release(arrived_ms, wait_ms))
+        self.order.series.rows["doubted"][self._replicas.vacant_series()] = True
+        return rejections
 
-    def frame(self) -> Frame | None:
-        """All that has been let through since the last call."""
+    def frames(self) -> Iterator[tuple[np.ndarray, Frame]]:
+        """All that has been let through since the last call. Each frame comes after the rows of the channels that are
+        rates from there on and were levels before, or the reverse: what has been learned of those is void."""
         released, self._released = self._released, []
-        if not released:
-            return None
-        return self._framing.frame(released[0] if len(released) == 1 else _joined(released))
+        if released:
+            yield from self._framing.frames(released[0] if len(released) == 1 else _joined(released))
 
     def turn_away(self, series: list[int]) -> list[Rejection]:
         """Reject what has been let through of these series."""
@@ -127,8 +132,8 @@ class Intake:
         return rejections
 
     def tables(self) -> dict[str, Table]:
-        of_order = {f"order.{name}": table for name, table in self.order.tables().items()}
-        return {**of_order, "framing.gates": self._framing.gates, "framing.counters": self._framing.counters}
+        owners = {"order": self.order.tables(), "framing": self._framing.tables(), "replicas": self._replicas.tables()}
+        return {f"{owner}.{name}": table for owner, tables in owners.items() for name, table in tables.items()}
 
     @property
     def sources(self) -> list[tuple[str, int]]:

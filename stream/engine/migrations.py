@@ -63,9 +63,29 @@ def _from_1(stored: Stored) -> None:
         paced_ms=("i8", series["last_ms"] - (series["last_sent_ms"] - series["first_heard_ms"])),
         paced_sent_ms=("i8", series["first_heard_ms"]),
         doubted=("?", False),
+        stale_ms=("i8", 0),
         **dict.fromkeys((*rewind, "leap_count", "leap_from_ms", "leap_to_ms"), ("i8", 0)),
     )
-    tables["order.cells"] = _changed(tables["order.cells"], drop=["routed_ms"], least_span_ms=("f4", 0))
+    cells, counters = tables["order.cells"], tables["framing.counters"]
+    tables["order.cells"] = _changed(
+        cells,
+        ["routed_ms", "counter"],
+        least_span_ms=("f4", 0),
+        sender=("i4", 0),
+        kind=("u1", cells["counter"]),
+        stale=("?", False),
+    )
+    # What has been learned as a level stays one: its next values could be those of a leak.
+    tables["framing.counters"] = _changed(
+        counters, is_rate=("?", counters["known"]), is_gauge=("?", ~counters["known"]), age=("i2", 1000)
+    )
+    empty = {
+        "framing.histograms": ("bound", "f8"),
+        "replicas.places": ("last_ms", "i8"),
+        "replicas.series": ("place", "i4"),
+    }
+    tables |= {name: np.zeros(0, [field]) for name, field in empty.items()}
+    stored.partial |= {"framing.counters", *empty}
 
     learned, stored.unscored = learned_in_1.convert(document, tables)
     learned |= dict.fromkeys(("signs.series", "limits.channels"), np.zeros(0, [("last_ms", "i8")]))

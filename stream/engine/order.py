@@ -38,7 +38,9 @@ CELL = np.dtype(
         ("before", "i4"),  # neighbours in its series' list. Row 0 is never used, so 0 is none
         ("after", "i4"),
         ("least_span_ms", "f4"),  # once let through: over less time than this, a counter gives no rate
-        ("counter", "?"),
+        ("sender", "i4"),  # tells apart those that take turns in one series, or is 0
+        ("kind", "u1"),  # GAUGE, COUNTER or UNTYPED
+        ("stale", "?"),  # no value, but word that the series has ended
         ("fate", "i1"),
     ],
     align=True,
@@ -58,7 +60,8 @@ SERIES = np.dtype(
         ("pause_ms", "f8"),  # about the longest recent wait between two sendings
         ("paced_ms", "i8"),  # the time of the sample since which it has not come as a load of history
         ("paced_sent_ms", "i8"),
-        ("doubted", "?"),  # the rules of the join that makes it have changed since it was last heard
+        ("stale_ms", "i8"),  # the time of its latest stale marker, or 0
+        ("doubted", "?"),  # since it was last heard, its rules have changed or its sender has moved to another series
         *cadence.FIELDS,
         *rewind.FIELDS,
     ],
@@ -220,6 +223,9 @@ def _admit(work: Any, arrivals: np.ndarray) -> None:
         # A series whose samples are all turned away is not heard, and so raises no_data.
         if cell.time_ms > max(cell.sent_ms, work.wall_ms) + MAX_AHEAD_MS:
             _emit(work, cell, FUTURE)
+        elif cell.stale:
+            # What has never been heard would never expire.
+            state.stale_ms, state.heard_ms = max(state.stale_ms, cell.time_ms), state.heard_ms or channel.heard_ms
         elif not state.count or cell.time_ms > state.last_ms or not _turn_away(work, state, cell):
             _hear(state, cell.sent_ms)
             _hold(work, state, cell)

@@ -12,6 +12,7 @@ import numpy as np
 from stream.engine import alerts
 from stream.engine.catalog import Catalog
 from stream.engine.clock import Clock
+from stream.engine.meaning import is_still_made
 from stream.events import Alert
 from stream.rules import Policy, milliseconds
 from stream.samples import describe, parse_key
@@ -88,14 +89,18 @@ class Silence:
         rows = np.flatnonzero(self.clock.flow_ms - series["heard_ms"] > shortest_ms)
         rows = rows[(series["beats"][rows] >= REGULAR_SAMPLES) & (series["regularity"][rows] > REGULAR_SHARE)]
         if len(rows):
-            rows = rows[~np.isin(rows, open_rows) & ~series["doubted"][rows] & _keeps_pace(series[rows])]
+            has_ended = series["stale_ms"][rows] > np.maximum(series["last_ms"][rows], 0)
+            rows = rows[~np.isin(rows, open_rows) & ~series["doubted"][rows] & ~has_ended & _keeps_pace(series[rows])]
             for row in rows[self.clock.flow_ms - series["heard_ms"][rows] > self._limits_ms(series, rows)].tolist():
                 name, labels = msgspec.structs.astuple(parse_key(self._catalog.names.series[row]))
-                found += self._fire(row, name, labels, int(series["heard_ms"][row]), describe(name, labels))
+                if is_still_made(self._catalog.rules, name, labels, self._catalog.channels_of(row)):
+                    found += self._fire(row, name, labels, int(series["heard_ms"][row]), describe(name, labels))
+                else:
+                    series["doubted"][row] = True
         return found + (self._check_input(series) if self._lead else [])
 
     def abandoned(self, series: np.ndarray) -> np.ndarray:
-        """The rows of series that a join no longer makes."""
+        """The rows of series that have stopped through no fault of their source."""
         rows = np.flatnonzero(series["doubted"])
         usual_ms = np.maximum(series["pause_ms"][rows], series["interval_ms"][rows])
         limits_ms = _limit_ms(self._catalog.rules.defaults, usual_ms)

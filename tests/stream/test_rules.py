@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 
 from detectors.errors import TocsinError
+from stream.rules import Rule
 from stream.settings import load_settings
 
 
@@ -78,3 +79,12 @@ def test_flags_come_before_variables_and_those_before_the_file(tmp_path, monkeyp
 def test_a_bad_key_or_value_is_named(tmp_path, text, message):
     with pytest.raises(TocsinError, match=message):
         rules_of(tmp_path, text)
+
+
+@pytest.mark.parametrize("accept_after", ["never", "0s", "100s", "1d250ms"])
+def test_a_rule_comes_back_from_its_json(accept_after):
+    window = {"days": ["sun"], "at": "02:00", "duration": "2h", "zone": "Europe/Oslo"}
+    keys = {"accept_after": accept_after, "limit": {"above": 1, "for": "5m"}, "maintenance": [window]}
+    rule = Rule.model_validate({"name": ["a", "b*"], "labels": {"env": ["prod", "test"]}, **keys})
+    assert Rule.model_validate_json(rule.model_dump_json(exclude_unset=True, by_alias=True)) == rule
+    assert [rule.matches(name, {"env": "test"}) for name in ("a", "bc", "c")] == [True, True, False]

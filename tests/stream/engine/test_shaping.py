@@ -9,7 +9,7 @@ from stream.formats.inputs import Input
 from stream.formats.registry import decoder_for
 from stream.layout import Layout
 from stream.replay import histories, samples_of
-from stream.samples import parse_key
+from stream.samples import COUNTER, GAUGE, UNTYPED, parse_key
 from stream.settings import Settings
 from tests.support.scoring import noise, score, series
 
@@ -56,7 +56,67 @@ def test_a_rule_comes_before_the_stated_type_and_that_before_the_name(name, kind
 def test_the_name_decides_only_for_the_values_whose_type_is_not_stated():
     samples = samples_of([series({"a_total": [1], "b_total": [1]})])
     samples = replace(samples, stated=np.array([True, False]))
-    assert Shaper(Settings().rules()).apply(samples).counter.tolist() == [False, True]
+    assert Shaper(Settings().rules()).apply(samples).counter.tolist() == [GAUGE, COUNTER]
+
+
+@pytest.mark.parametrize(
+    ("channel", "stated", "rule", "kind"),
+    [
+        ("io_time", None, {}, COUNTER),
+        ("io_time", False, {}, GAUGE),
+        ("io_time", False, {"channel": "io_*", "counter": True}, COUNTER),
+        ("io_time", None, {"counter": False}, GAUGE),
+        ("queued_total", None, {"ignore": False}, GAUGE),
+    ],
+)
+def test_a_pack_comes_after_the_stated_type_and_before_the_name(channel, stated, rule, kind):
+    samples = samples_of([series({channel: [1]}, "diskio")])
+    samples = replace(samples, stated=np.array([stated is not None]), counter=np.array([bool(stated)]))
+    assert Shaper(Settings(packs=["telegraf"], rule=[rule]).rules()).apply(samples).counter.tolist() == [kind]
+
+
+def test_each_channel_has_its_own_type():
+    samples = samples_of([series(dict.fromkeys(["sent", "sent_total", "used", "fill", "other"], (1,)), "box")])
+    rules = [{"channel": "sent", "counter": True}, {"channel": "fill", "full": {"at": 100}}]
+    kinds = Shaper(Settings(rule=rules).rules()).apply(samples).counter.tolist()
+    assert kinds == [COUNTER, COUNTER, GAUGE, GAUGE, UNTYPED]
+
+
+def test_a_rule_for_a_channel_of_a_joined_series_types_that_channel_alone():
+    rules = [{"name": ["a", "b"], "join": "box"}, {"name": "box", "channel": "a", "counter": True}]
+    [found] = shaped(series([60, 120], "a"), series([60, 120], "b"), rule=rules)
+    assert dict(zip(found.channels, found.values[1].tolist(), strict=True)) == {"a": 1, "b": 120}
+
+
+CLOCKS = ["node_time_seconds", "process_start_time_seconds", "backup_last_success_timestamp_seconds", "process.uptime"]
+NO_CLOCKS = ["response_time_seconds", "uptime_percent", "restart_time_seconds", "info_messages"]
+
+
+def test_clocks_and_info_constants_are_not_scored():
+    given = [series([1], name) for name in (*CLOCKS, "go_info", "tocsin:score", *NO_CLOCKS)]
+    found = shaped(*given, series({"uptime": [1], "load1": [1]}, "system"), series({"load1": [1]}, "uptime"))
+    assert [(parse_key(one.key).name, one.channels) for one in found] == [
+        *((name, ["value"]) for name in NO_CLOCKS),
+        ("system", ["load1"]),
+        ("uptime", ["load1"]),
+    ]
+
+
+@pytest.mark.parametrize("rule", [{"ignore": False}, {"limit": {"below": 300}}])
+@pytest.mark.parametrize(
+    ("name", "packs"), [("uptime_seconds", []), ("node_entropy_available_bits", ["node_exporter"])]
+)
+def test_a_rule_takes_back_what_a_name_or_a_pack_leaves_out(name, packs, rule):
+    assert shaped(series([1], name), packs=packs) == []
+    assert len(shaped(series([1], name), packs=packs, rule=[{"name": name, **rule}])) == 1
+
+
+def test_shaping_is_the_same_after_its_memory_has_been_emptied(monkeypatch):
+    monkeypatch.setattr("stream.engine.shaping.MAX_REMEMBERED", 3)
+    shaper = Shaper(Settings().rules())
+    for number in range(20):
+        shaped = shaper.apply(samples_of([series([1], f"n{number % 7}_seconds_count"), series([1], "go_info")]))
+        assert (parse_key(shaped.keys[0]).name, shaped.channels) == (f"n{number % 7}_seconds", ["rate"])
 
 
 def test_a_reset_is_quiet_and_a_burst_alerts():

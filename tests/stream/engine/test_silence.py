@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
 
+from stream.incidents.tracker import Tracker
+from stream.samples import STALE_BITS
 from tests.support.log import Log
 from tests.support.scoring import START_MS, Result, noise
+
+STALE = np.int64(STALE_BITS).view(float)
 
 
 def run(log, minutes, names):
@@ -137,3 +141,85 @@ def test_one_off_series_make_room_when_the_limit_is_reached():
     result = log.read()
     assert len(result.rejections) + len(result.column("score", "new")) == 70
     assert 55 < len(result.rejections) < 65
+
+
+@pytest.mark.parametrize(("last", "alerts"), [(STALE, []), (np.nan, [("b", "firing", None)])], ids=["stale", "NaN"])
+def test_a_series_that_is_marked_stale_is_not_missed(last, alerts):
+    log = Log()
+    run(log, 20, ["a", "b"])
+    log.send([("b", log.now_ms, "value", last)])
+    run(log, 30, ["a"])
+    assert story(log) == alerts
+
+
+def test_a_stale_marker_holds_only_until_the_series_is_heard_again_whichever_comes_first():
+    log = Log()
+    run(log, 20, ["a", "b"])
+    stale_ms = log.now_ms
+    run(log, 1, ["a"])
+    run(log, 1, ["a", "b"])
+    log.send([("b", stale_ms, "value", STALE)])
+    run(log, 10, ["a"])
+    assert (story(log), log.read().rejections) == ([("b", "firing", None)], [])
+
+
+def test_a_stale_marker_is_no_sample_and_leaves_state_and_alerts_alone():
+    def read(is_marked):
+        log = Log()
+        for minute, value in enumerate(50 + noise(140) + 30 * (np.arange(140) >= 100)):
+            own = (
+                [("b", log.now_ms, "value", value)]
+                if minute != 110
+                else [("b", log.now_ms, "value", STALE)] * is_marked
+            )
+            log.send([("a", log.now_ms, "value", 1.0), *own])
+            log.wait(60)
+        return log.read()
+
+    marked, plain = read(True), read(False)
+    np.testing.assert_array_equal(marked.score, plain.score)
+    assert [(alert.kind, alert.state) for alert in marked.alerts] == [("anomaly", "firing")]
+
+
+def test_one_stale_channel_does_not_excuse_its_series():
+    log = Log()
+    for minute in range(20):
+        log.send([("b", log.now_ms, "x", 1.0), ("b", log.now_ms, "y", STALE if minute == 19 else 1.0)])
+        run(log, 1, ["a"])
+    run(log, 10, ["a"])
+    assert story(log) == [("b", "firing", None)]
+
+
+def test_a_series_of_which_only_a_stale_marker_came_expires():
+    log = Log(expire_after="10m")
+    log.send([("b", log.now_ms, "value", STALE)])
+    run(log, 15, ["a"])
+    engine = log.engine()
+    engine.process(log.records)
+    assert engine.series_count == 1
+
+
+@pytest.mark.parametrize("packs", [[], ["node_exporter"]])
+@pytest.mark.parametrize(("up", "pages"), [(0.0, ["up"]), (STALE, [])], ids=["fails", "is removed"])
+def test_a_target_pages_through_up_if_it_fails_and_not_if_it_is_removed(up, pages, packs):
+    log, metrics = Log(packs=packs), [f"metric_{number}" for number in range(10)]
+    run(log, 40, ["a", "up", *metrics])
+    log.send([*((name, log.now_ms, "value", STALE) for name in metrics), ("up", log.now_ms, "value", up)])
+    for _ in range(20):
+        run(log, 1, ["a"])
+        if up == 0:
+            log.send([("up", log.now_ms, "value", 0.0)])
+    result, tracker = log.read(), Tracker(1)
+    for pulse in result.outputs[0].pulses:
+        tracker.take(pulse)
+    assert [event.series[0].name for event in tracker.finish() if event.state == "firing"] == pages
+    assert {alert.name for alert in result.alerts} == set(pages)
+
+
+@pytest.mark.parametrize("name", ["wait_seconds_count", "go_info"])
+def test_a_stored_series_that_is_no_longer_made_is_forgotten_without_an_alert(name):
+    log = Log()
+    run(log, 20, ["a", name])
+    run(log, 20, ["a"])
+    engine = log.engine()
+    assert (engine.process(log.records).alerts, engine.series_count) == ([], 1)
