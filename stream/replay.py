@@ -85,17 +85,22 @@ class Replay:
 def histories(chunks: Iterable[Samples], settings: Settings, *, shaped: bool = False) -> list[History]:
     """Each series as a detector would be given it, with inactive samples missing. The samples topic is `shaped`."""
     catalog, shaper = Catalog(settings.rules(), settings.max_series, settings.channel_limit), Shaper(settings.rules())
-    intake, parts = Intake(catalog), []
+    intake, parts = Intake(catalog), list[tuple[np.ndarray, ...]]()
+    turned_at: dict[int, int] = {}  # by channel row: the part from which it has been a rate, or a level again
     for chunk in chunks:
         intake.admit([Block.of(chunk if shaped else shaper.apply(chunk), FILE_SENT_MS)])
         intake.release()
-        if frame := intake.frame():
+        for turned, frame in intake.frames():
+            turned_at |= dict.fromkeys(turned.tolist(), len(parts))
             sample = frame.sample_of_cell
             value = np.where(frame.active[sample], frame.value, np.nan)
             parts.append((frame.series[sample], frame.time_ms[sample], frame.channel, value))
     if not parts:
         return []
     series, time_ms, channel, value = map(np.concatenate, zip(*parts, strict=True))
+    first_part = np.zeros(len(catalog.names.channels), np.int64)
+    first_part[list(turned_at)] = list(turned_at.values())
+    value[np.arange(len(parts)).repeat([len(part[0]) for part in parts]) < first_part[channel]] = np.nan
     order = np.argsort(series, kind="stable")
     found = []
     for cells in np.split(order, np.flatnonzero(np.diff(series[order])) + 1):

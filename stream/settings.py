@@ -14,6 +14,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from detectors.errors import TocsinError
 from detectors.registry import DEFAULT_DETECTOR
 from stream.formats.inputs import Input
+from stream.packs import PackName, pack_rules
 from stream.routes import Route
 from stream.rules import Duration, Policy, Rule, Rules
 
@@ -117,6 +118,7 @@ class Settings(BaseSettings):
     expire_after: Duration = timedelta(days=7)
     max_series: int = Field(DEFAULT_MAX_SERIES, gt=0)
     max_channels: int | None = Field(None, gt=0)
+    packs: list[PackName] = []
     rule: list[Rule] = []
 
     @field_validator("bootstrap")
@@ -156,7 +158,8 @@ class Settings(BaseSettings):
         return self.max_channels or max(self.max_series, DEFAULT_MAX_SERIES)
 
     def rules(self) -> Rules:
-        return Rules(self.rule, Policy(detector=self.detector, false_alerts_per_week=self.false_alerts_per_week))
+        defaults = Policy(detector=self.detector, false_alerts_per_week=self.false_alerts_per_week)
+        return Rules([*pack_rules(self.packs), *self.rule], defaults)
 
 
 _TABLES: dict[object, type[BaseModel]] = {"rule": Rule, "input": Input, "route": Route}

@@ -18,6 +18,7 @@ from aiokafka.structs import OffsetAndMetadata, TopicPartition
 
 from stream.agents.score_state import ScoreState
 from stream.engine import snapshot
+from stream.engine.naming import labels_of_one_run
 from stream.kafka import checkpoints, clients
 from stream.kafka.log import LogError, NewerFormat, decode_record
 from stream.kafka.reading import to_end
@@ -25,6 +26,7 @@ from stream.kafka.topics import Topics
 from stream.kafka.wire import Wire
 from stream.layout import Layout
 from stream.records import Block
+from stream.samples import parse_key
 from stream.settings import Settings
 
 FORMAT_VERSION = 1
@@ -101,7 +103,12 @@ async def _find_pins(settings: Settings, partitions: int, wire: Wire) -> dict[by
             for key, sent_ms in heard:
                 latest[key] = max(latest.get(key, (sent_ms, number)), (sent_ms, number))
     unpinned = Layout(partitions)
-    return {key: number for key, (_, number) in latest.items() if number != unpinned.partition_of(key)}
+    # A pin also keeps a series under the labels that its state is stored with.
+    return {
+        key: number
+        for key, (_, number) in latest.items()
+        if number != unpinned.partition_of(key) or labels_of_one_run(parse_key(key).labels)
+    }
 
 
 def _commits(settings: Settings) -> dict[TopicPartition, OffsetAndMetadata]:

@@ -33,19 +33,7 @@ SERIES = np.dtype(
 )
 # A series' channels form a ring. They mostly come in the same order each time, so the one wanted is the next.
 # Python's 64-bit hash, which has a secret key, is enough to tell a series' thousand names apart.
-CHANNEL = np.dtype(
-    [
-        ("name_hash", "i8"),
-        ("next", "i4"),
-        ("series", "i4"),
-        ("histogram_hash", "i8"),  # of what a join has put before its name
-        ("policy", "i4"),
-        ("moment", "i1"),
-    ],
-    align=True,
-)
-SUM, COUNT = 1, 2
-_MOMENTS = {"mean": SUM, "rate": COUNT}
+CHANNEL = np.dtype([("name_hash", "i8"), ("next", "i4"), ("series", "i4"), ("policy", "i4")], align=True)
 
 
 @dataclass
@@ -204,12 +192,11 @@ class Catalog:
     def _add_channel(self, series: int, row: int, name: str) -> None:
         self.names.channels[row] = self.channel_names.reserve(row + 1)[row] = shared(name)
         state, channels = self.series.rows[series], self.channels.reserve(row + 1)
-        histogram, _, moment = name.rpartition(".")
         policy = state["policy"]
         if self.has_channel_rules:
             owner = parse_key(self.names.series[series])
             policy = self._index_of(self.rules.policy(owner.name, owner.labels, name))
-        channels[row] = hash(name), row, series, hash(histogram), policy, _MOMENTS.get(moment, 0)
+        channels[row] = hash(name), row, series, policy
         if state["width"]:
             following = channels["next"]
             following[row], following[state["cursor"]] = following[state["cursor"]], row

@@ -291,8 +291,21 @@ class Engine:
     def _score_released(self) -> None:
         if self.set_aside and (failing := list(filter(self._is_set_aside, self._intake.released_series()))):
             self._output.rejections += self._intake.turn_away(failing)
-        if (frame := self._intake.frame()) is not None:
+        for turned, frame in self._intake.frames():
+            if len(turned):
+                self._unlearn(turned)
             self._score(frame)
+
+    def _unlearn(self, channels: np.ndarray) -> None:
+        """These warm up again, and their series' other channels go on."""
+        series = np.unique(self._catalog.owners[channels])
+        self._flush(series)
+        self._flushed_at(series[-1] + 1)[series] = 0  # more of their samples are about to wait
+        for scorer in self._scorers.values():
+            scorer.forget(channels[:0], channels)
+        for table in (*self._baseline.tables().values(), *self._evaluator.tables.values()):
+            if table.per == "channel":
+                table.clear(channels)
 
     def _score(self, frame: Frame) -> None:
         self._announce(self._limits(frame))

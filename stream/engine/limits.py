@@ -77,6 +77,9 @@ def _due_ms(state: Any, room: float, within_ms: float) -> float:
         slope = state.time_value[trend] / state.time_time[trend]
         is_straight = firing or slope * state.time_value[trend] >= STRAIGHTNESS * state.value_value[trend]
         horizon_ms = within_ms / TREND_RATIO**trend * (HOLDING_HORIZONS if firing else 1)
+        # A young series has not shown enough for the longer horizons. Evenly spread times have this length.
+        length_ms = math.sqrt(12 * state.time_time[trend] / state.weight[trend])
+        horizon_ms = horizon_ms if firing else min(horizon_ms, HORIZON_PER_SPAN * length_ms)
         if slope > 0 and is_straight and room <= slope * horizon_ms:
             due_ms = min(due_ms, room / slope)
     return due_ms

@@ -13,7 +13,7 @@ from stream.texts import Texts
 
 FORMAT_VERSION = 1
 # Widest first, so that each stays aligned.
-_COLUMNS = {"time_ms": "<i8", "value": "<f8", "origin": "<i8", "series": "<i4", "channel": "<i4", "counter": "?"}
+_COLUMNS = {"time_ms": "<i8", "value": "<f8", "origin": "<i8", "series": "<i4", "channel": "<i4", "counter": "u1"}
 _CELL_BYTES = sum(np.dtype(dtype).itemsize for dtype in _COLUMNS.values())
 _MAX_BODY_BYTES = 64 << 20
 _ZSTD = pa.Codec("zstd", 1)

@@ -13,13 +13,13 @@ def test_every_setting_has_a_row():
     assert ROWS.keys() == Settings.model_fields.keys()
 
 
-@pytest.mark.parametrize("name", sorted(ROWS.keys() - {"input", "route", "rule"}))
+@pytest.mark.parametrize("name", sorted(ROWS.keys() - {"input", "route", "rule", "packs"}))
 def test_the_stated_default_is_the_default(name):
     stated, default = ROWS[name].strip(" `"), Settings.model_fields[name].default
     assert (getattr(Settings(**{name: stated}), name) if stated else None) == default
 
 
-@pytest.mark.parametrize("page", ["settings.md", "first-hour.md"])
+@pytest.mark.parametrize("page", ["settings.md", "first-hour.md", "metrics.md"])
 def test_the_examples_are_valid_settings(page, tmp_path):
     examples = re.findall(r"```toml\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
     assert examples

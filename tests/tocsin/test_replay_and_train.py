@@ -52,8 +52,13 @@ def test_a_rule_that_matches_nothing_is_pointed_out(tmp_path, pump):
     assert "Rule #1" not in notes
 
 
+def test_what_is_left_out_for_its_name_is_pointed_out(tmp_path):
+    (tmp_path / "box.csv").write_text("time,load,uptime\n" + "".join(f"{1e9 + 60 * n},1,{n}.5\n" for n in range(9)))
+    assert "uptime is not scored: by its name" in tocsin(tmp_path, "replay", "box.csv").stderr
+
+
 def test_a_counter_is_pointed_out_until_a_rule_speaks_of_it(tmp_path):
-    (tmp_path / "net.csv").write_text("time,bytes\n" + "".join(f"{1e9 + 60 * row},{row**2}\n" for row in range(99)))
+    (tmp_path / "net.csv").write_text("time,bytes\n" + "".join(f"{1e9 + 60 * row},{row**1.5}\n" for row in range(99)))
     assert "net bytes keeps rising like a counter. " in tocsin(tmp_path, "replay", "net.csv").stderr
     (tmp_path / "tocsin.toml").write_text("[[rule]]\ncounter = false")
     assert tocsin(tmp_path, "replay", "net.csv").stderr == "net.csv: time: time; channels: bytes\n"

@@ -51,6 +51,13 @@ def test_it_is_recorded_once_and_a_series_in_two_partitions_stays_where_it_was_h
     assert len(deployment.raw(deployment.topics.layout)) == 1
 
 
+def test_a_stored_series_with_a_random_instance_id_is_pinned_where_it_is(deployment):
+    samples = samples_of([series([1], labels={"service.instance.id": "627cc493-f310-47de-96bd-71410b7dec09"})])
+    natural = Layout(3).partition_of(samples.keys[0])
+    deployment.send([encode_record(Block.of(samples, 1000))], None, deployment.topics.samples, natural)
+    assert load(deployment).pins == {samples.keys[0]: natural}
+
+
 def test_a_later_format_is_refused(deployment):
     deployment.send([msgpack.packb({"version": 2})], [b"key"], deployment.topics.layout)
     with pytest.raises(NewerFormat, match="format 2"):

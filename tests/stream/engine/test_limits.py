@@ -104,3 +104,9 @@ def test_an_open_limit_ends_under_its_id_after_a_restart(rules, reason):
 def test_a_rule_that_cannot_be_meant_is_refused(rule, cause):
     with pytest.raises(ValidationError, match=cause):
         Settings(rule=[rule])
+
+
+def test_a_minute_of_writing_on_a_young_series_is_not_carried_hours_ahead():
+    free = 70e9 - 1e8 * np.minimum(np.arange(200), 10)
+    result = score(series(free, step_ms=10_000), rule=[{"full": {"at": 0, "within": "4h"}}])
+    assert [alert for alert in result.fired if alert.kind == "forecast"] == []

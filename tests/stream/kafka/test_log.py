@@ -21,7 +21,7 @@ def samples_at(offsets):
         rng.integers(0, 2, count, np.int32),
         rng.integers(-(2**50), 2**50, count),
         np.where(rng.random(count) < 0.1, np.nan, rng.normal(size=count)),
-        rng.random(count) < 0.5,
+        rng.integers(0, 3, count, np.uint8),
         np.array(offsets, np.int64),
     )
 

@@ -103,7 +103,7 @@ def test_masked_values_are_missing():
 def test_an_index_of_times_outranks_a_column_and_names_are_joined():
     columns = pd.MultiIndex.from_tuples([("timestamp", ""), ("flow", "max")])
     frame = pd.DataFrame([[0.5, 2.0]], pd.DatetimeIndex(["2026-01-05 01:00"]), columns)
-    cells = read(frame, zone="Europe/Oslo")
+    cells = read(frame, zone="Europe/Oslo", rule=[{"ignore": False}])
     assert [cell[1:] for cell in cells] == [(START_MS, "flow.max", 2.0), (START_MS, "timestamp", 0.5)]
 
 
