@@ -28,6 +28,7 @@ class Scoring(TypedDict, total=False):
     false_pages_per_week: float
     max_series: int
     max_channels: int
+    packs: Sequence[str]
     rule: Sequence[Mapping[str, Any]]
 
 

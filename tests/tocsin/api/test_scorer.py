@@ -102,6 +102,11 @@ def test_the_file_holds_the_model_and_its_own_settings_but_no_secret(monkeypatch
     assert tocsin.Scorer.load("saved", rule=[]).score(table).alerts.num_rows == 0
 
 
+def test_a_pack_outlasts_a_restart():
+    results = in_chunks(120.0 * np.arange(6), [1], name="node_vmstat_pgmajfault", packs=["node_exporter"])
+    assert joined(results, "scores").value.tolist()[1:] == [2] * 5
+
+
 def test_a_damaged_file_is_refused_or_whole():
     scorer, rng = tocsin.Scorer(), np.random.default_rng(0)
     scorer.score(noise(50))
