@@ -56,7 +56,7 @@ class Received(Decoder):
         cells = Cells(
             column("value", float),
             (channels, channel[indexes("channel", "channels")]),
-            counter=column("counter", bool),
+            counter=column("counter", bool) != 0,
             stated=column("origin", np.int64) != 0,
         )
         record_of_cell = np.repeat(np.fromiter(blocks, np.int64), sizes)

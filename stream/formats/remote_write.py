@@ -36,5 +36,8 @@ _MESSAGES = declare(
     # The two versions' requests share no field number, so one class tells which version a body is.
     WriteRequest="repeated TimeSeries timeseries = 1; repeated Metadata metadata = 3;"
     " repeated bytes symbols = 4; repeated TimeSeriesV2 timeseries_v2 = 5",
+    # Protobuf merges the repeats of a field that is not declared as repeated. So a request read as this has one series,
+    # with the samples of all, and those come out several times faster than series by series.
+    Merged="TimeSeries timeseries = 1; TimeSeriesV2 timeseries_v2 = 5",
 )
-Label, WriteRequest = _MESSAGES["Label"], _MESSAGES["WriteRequest"]
+Label, WriteRequest, Merged = _MESSAGES["Label"], _MESSAGES["WriteRequest"], _MESSAGES["Merged"]

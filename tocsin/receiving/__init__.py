@@ -1,0 +1,1 @@
+"""`tocsin receive`: Prometheus remote write and OTLP over HTTP, into Kafka."""
