@@ -68,6 +68,19 @@ services:
       timeout: 10s
       start_period: 3m
 
+  receive:
+    <<: *tocsin
+    command: [receive]
+    environment:
+      <<: *environment
+      TOCSIN_RECEIVE_HOST: 0.0.0.0
+    ports: ["127.0.0.1:9201:9201"]
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:9201/readyz')"]
+      interval: 10s
+      timeout: 10s
+      start_period: 1m
+
   trainer:
     <<: *tocsin
     command: [refresh, --schedule]
@@ -123,6 +136,10 @@ services:
     <<: *service
     profiles: [monitoring]
     image: prom/prometheus:v3.14.0
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --web.enable-remote-write-receiver  # for export
     ports: ["127.0.0.1:9090:9090"]
     volumes:
       - ./infra/prometheus.yml:/etc/prometheus/prometheus.yml:ro
@@ -131,6 +148,36 @@ services:
     healthcheck:
       test: [CMD, wget, -q, --spider, "http://127.0.0.1:9090/-/ready"]
       interval: 15s
+
+  # CPU, memory and disks are the host's. The network is the container's, since it has no port on the host.
+  node-exporter:
+    <<: *service
+    profiles: [monitoring]
+    image: prom/node-exporter:v1.12.1
+    command: [--path.rootfs=/host]
+    pid: host
+    volumes: ["/:/host:ro"]
+
+  export:
+    <<: *tocsin
+    profiles: [monitoring]
+    command: [export]
+    environment:
+      <<: *environment
+      TOCSIN_EXPORT_URL: http://prometheus:9090/api/v1/write
+
+  grafana:
+    <<: *service
+    profiles: [monitoring]
+    image: grafana/grafana:13.2.4
+    ports: ["127.0.0.1:3000:3000"]
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"  # to look, as on tocsin's own page
+      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"  # whose password everybody knows
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/tocsin.json
+    volumes:
+      - ./infra/grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./infra/grafana/dashboards:/etc/grafana/dashboards:ro
 
   alertmanager:
     <<: *service

@@ -12,15 +12,19 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+import yaml
 
 from stream.settings import Settings
 from tests.support.deployment import LIMIT_S, Deployment, wait_for
 from tests.support.programs import alertmanager, get, get_json, missing, program, running
+from tests.support.prometheus import Prometheus
+from tests.tocsin.receiving.scraping import exporter
 from tocsin.broker import free_port
 
 ROOT = Path(__file__).parents[2]
-BASE = {"kafka", "pipeline", "trainer", "ui"}
-PROFILES = {"demo": {"traffic"}, "telegraf": {"telegraf"}, "monitoring": {"notify", "prometheus", "alertmanager"}}
+BASE = {"kafka", "receive", "pipeline", "trainer", "ui"}
+MONITORING = {"prometheus", "node-exporter", "notify", "alertmanager", "export", "grafana"}
+PROFILES = {"demo": {"traffic"}, "telegraf": {"telegraf"}, "monitoring": MONITORING}
 
 
 def config(*flags):
@@ -59,16 +63,23 @@ def test_the_image_is_given_all_that_the_package_is_built_from():
 
 def test_the_services_own_commands_raise_an_alert_and_deliver_it(bootstrap, tmp_path):
     services = {name: service for name, service in config("--profile", "*").items() if "build" in service}
-    defaults, ports = Settings.model_construct(), {name: free_port() for name in ("pipeline", "ui", "alertmanager")}
+    defaults = Settings.model_construct()
+    ports = {name: free_port() for name in ("receive", "pipeline", "ui", "alertmanager")}
     promtool = program("promtool")
     with Deployment(bootstrap, tmp_path) as deployment, ExitStack() as stack:
         firing = stack.enter_context(alertmanager(ports["alertmanager"], tmp_path, ROOT / "infra/alertmanager.yml"))
+        flags = [flag for flag in config("--profile", "*")["prometheus"]["command"] if flag.startswith("--web.")]
+        prometheus, node = Prometheus(tmp_path / "prometheus", *flags), stack.enter_context(exporter())
         # What Docker would provide: names, ports and mounts. Topics get a prefix, since the broker is shared.
         places = {
             re.search(r"INSIDE://([^,]+)", config()["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"])[
                 1
             ]: bootstrap,
             "alertmanager:9093": f"127.0.0.1:{ports['alertmanager']}",
+            "prometheus:9090": prometheus.address,
+            "node-exporter:9100": node.address,
+            f"receive:{defaults.receive_port}": f"127.0.0.1:{ports['receive']}",
+            f"127.0.0.1:{defaults.receive_port}": f"127.0.0.1:{ports['receive']}",
             "0.0.0.0": "127.0.0.1",
             f"127.0.0.1:{defaults.http_port}": f"127.0.0.1:{ports['pipeline']}",
             f"127.0.0.1:{defaults.ui_port}": f"127.0.0.1:{ports['ui']}",
@@ -80,10 +91,18 @@ def test_the_services_own_commands_raise_an_alert_and_deliver_it(bootstrap, tmp_
                     Path(mount["source"]).read_text().replace('topics = ["', f'topics = ["{deployment.prefix}-')
                 )
         own = {"PREFIX": deployment.prefix, "HTTP_PORT": ports["pipeline"], "UI_PORT": ports["ui"]}
+        own["RECEIVE_PORT"] = ports["receive"]
 
         def local(text):
             return re.sub("|".join(map(re.escape, places)), lambda found: places[found[0]], text)
 
+        wiring = yaml.safe_load(local((ROOT / "infra/prometheus.yml").read_text()))
+        jobs = [job for job in wiring["scrape_configs"] if "dns_sd_configs" not in job]  # Docker's names
+        scraping = {"scrape_configs": [job | {"scrape_interval": "1s"} for job in jobs]}
+        (prometheus.folder / "prometheus.yml").write_text(
+            json.dumps(scraping | {"remote_write": wiring["remote_write"]})
+        )
+        stack.enter_context(prometheus.running())
         processes = {}
 
         def start(name):
@@ -111,7 +130,8 @@ def test_the_services_own_commands_raise_an_alert_and_deliver_it(bootstrap, tmp_
         until(lambda: "too little history" in (tmp_path / "trainer.log").read_text(), "the trainer's first round")
         start("traffic")
         assert until(firing, "an alert in Alertmanager")[0]["labels"]["alertname"] == "MetricIncident"
-        until(lambda: is_healthy("pipeline") and is_healthy("ui"), "the health checks")
+        until(lambda: all(map(is_healthy, ("receive", "pipeline", "ui"))), "the health checks")
+        until(lambda: prometheus.query('tocsin:value{metric="node_load1"}'), "a scraped series to come back, scored")
         until(lambda: get_json(f"http://127.0.0.1:{ports['ui']}/api/status")["firing"], "an alert on the page")
         metrics = get(f"http://127.0.0.1:{ports['pipeline']}/metrics")[1]
         assert "tocsin_alerts_total{" in metrics
