@@ -3,9 +3,7 @@
 import numpy as np
 
 from stream.formats.base import Cells
-
-# The NaN by which Prometheus says that a series is no longer exposed. Arithmetic would change its bits.
-STALE_BITS = 0x7FF0_0000_0000_0002
+from stream.samples import STALE_BITS
 
 
 def typed_cells(
@@ -31,6 +29,6 @@ def typed_cells(
 
 
 def mark_stale(cells: Cells, stale: np.ndarray) -> None:
-    """Make stale markers of the samples in this mask."""
+    """Make stale markers of the samples in this mask. It comes last, since arithmetic changes a NaN's bits."""
     assert isinstance(cells.values, np.ndarray)
     cells.values.view(np.uint64)[stale if cells.widths is None else np.repeat(stale, cells.widths)] = STALE_BITS

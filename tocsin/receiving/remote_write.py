@@ -16,8 +16,8 @@ from stream.formats.base import MAX_KEY_BYTES, MAX_NAME_CHARACTERS, Fault, Fault
 from stream.formats.columns import column
 from stream.formats.prometheus import named_series
 from stream.formats.remote_write import GAUGE_HINT, V1, V2, Label, Merged, MetricType, WriteRequest
-from stream.formats.typed import STALE_BITS, mark_stale, typed_cells
-from stream.samples import parse_key
+from stream.formats.typed import mark_stale, typed_cells
+from stream.samples import STALE_BITS, parse_key
 from tocsin.receiving.limits import Refusal, check_count, listed_keys
 from tocsin.receiving.metadata import Families, Statement, is_counter
 from tocsin.receiving.protocol import Content, Protocol, unsupported
