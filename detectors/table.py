@@ -31,16 +31,21 @@ class Table:
             self._rows = self._room[:count]
         return self._rows
 
-    def _rows_of(self, owners: np.ndarray) -> np.ndarray:
+    def rows_of(self, owners: np.ndarray) -> np.ndarray:
         rows = (owners.astype(np.int64)[:, None] * self.rows_each + np.arange(self.rows_each)).ravel()
         return rows[rows < len(self.rows)]
 
+    def of(self, owners: np.ndarray) -> np.ndarray:
+        """A copy of their rows."""
+        self.reserve((int(owners.max(initial=-1)) + 1) * self.rows_each)
+        return self.rows[self.rows_of(owners)]
+
     def clear(self, owners: np.ndarray) -> None:
-        self.rows[self._rows_of(owners)] = np.zeros((), self.rows.dtype)
+        self.rows[self.rows_of(owners)] = np.zeros((), self.rows.dtype)
 
     def keep(self, owners: np.ndarray) -> None:
         """Close up the rows of these, which are in order, and give back the memory of the rest."""
-        self.rows = self.rows[self._rows_of(owners)]
+        self.rows = self.rows[self.rows_of(owners)]
 
     def convert(self, dtype: DTypeLike) -> None:
         """Change the rows' layout. Fields keep their content by name, as far as it fits; new ones are zero."""

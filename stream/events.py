@@ -9,11 +9,12 @@ import numpy as np
 from detectors.base import cells_of
 
 if TYPE_CHECKING:
+    from stream.control.questions import Reply
     from stream.incidents.pulse import Pulse
     from stream.samples import Samples
 
 AlertKind = Literal["anomaly", "no_data", "limit", "forecast"]
-EndReason = Literal["recovered", "new_normal", "suspended", "returned", "expired"]
+EndReason = Literal["recovered", "new_normal", "suspended", "returned", "expired", "dismissed"]
 Severity = Literal["info", "warning", "error", "critical"]
 
 
@@ -86,6 +87,7 @@ class Incident(msgspec.Struct, kw_only=True):
     series_count: int
     severity: Severity
     runbook: str | None = None
+    acknowledged_by: str | None = None
     summary: str
 
 
@@ -119,3 +121,4 @@ class Output:
     incidents: list[Incident] = field(default_factory=list)
     members: list[Members] = field(default_factory=list)
     counters: Samples | None = None  # only in a replay: one cell of each channel that was scored as a rate
+    replies: list[Reply] = field(default_factory=list)

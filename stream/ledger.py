@@ -51,7 +51,7 @@ class Ledger[Event: Alert | Incident = Alert]:
     def __init__(self, kind: type[Event]) -> None:
         self.firing: dict[str, Entry[Event]] = {}  # by id, as are the ended
         self.ended: OrderedDict[str, Entry[Event]] = OrderedDict()
-        self._kind = kind
+        self._kind, self._offsets = kind, Counter[int]()
         self._open: Counter[tuple[str, str]] = Counter()  # by series and kind
 
     def __iter__(self) -> Iterator[Entry[Event]]:
@@ -59,9 +59,10 @@ class Ledger[Event: Alert | Incident = Alert]:
         yield from self.ended.values()
 
     async def catch_up(self, wire: Wire, topic: str) -> None:
-        """Read all that the topic holds now."""
+        """Read on to where the topic ends now."""
         for partition in range(wire.partition_count(topic)):
-            async for fetched in to_end(wire, TopicPartition(topic, partition), 0, topic):
+            async for fetched in to_end(wire, TopicPartition(topic, partition), self._offsets[partition], topic):
+                self._offsets[partition] = fetched.records.next_offset
                 self.read(fetched)
 
     def read(self, fetched: Fetched) -> list[Entry[Event]]:

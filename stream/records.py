@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
+from stream.control.actions import Action
+from stream.control.questions import Count, Explain, Latest, Preview
 from stream.samples import Samples
 
 
@@ -81,4 +83,26 @@ class Switch:
     model: str  # `group@version` in the model store, or `detector@shipped`
 
 
-Record = Block | Tick | Switch
+@dataclass(frozen=True)
+class Act:
+    """A record of the control topic. An engine takes it only right after the one before, so each has one place."""
+
+    after: str  # the id of that one, or "" for the first
+    action: Action
+
+
+@dataclass(frozen=True)
+class Ask:
+    id: str
+    question: Count | Preview | Explain | Latest
+
+
+@dataclass(frozen=True)
+class Teach:
+    """What was learned elsewhere from the history of some series."""
+
+    id: str
+    lesson: dict[str, np.ndarray]
+
+
+Record = Block | Tick | Switch | Act | Ask | Teach

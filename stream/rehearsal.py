@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from detectors.base import Infer
+from detectors.baseline import channel, corrections
 from detectors.registry import DEFAULT_DETECTOR
 from detectors.runner import Runner
 from stream.engine.engine import Engine
@@ -31,6 +32,7 @@ def rehearse(detectors: Iterable[str], infer: Infer) -> None:
     rules = [Rule.model_validate({"limit": {"above": 2}})]
     for detector in detectors:
         Engine(Settings.model_construct(detector=detector, rule=rules), infer, pulses=True).process(records)
+    corrections.unlearn(np.zeros(1, channel.STATE), 0, 0, 0, 0.0, 0.0)
     unpack(pack([b""], 0, [b""], partitions=2)[0][1], 0)
 
 

@@ -3,12 +3,13 @@
 import os
 import re
 import tomllib
-from datetime import timedelta
+from datetime import datetime, time, timedelta
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal
+from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, Field, FilePath, HttpUrl, SecretStr, ValidationError, field_validator
+from pydantic import BaseModel, Field, FilePath, HttpUrl, SecretStr, TypeAdapter, ValidationError, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from detectors.errors import TocsinError
@@ -16,10 +17,11 @@ from detectors.registry import DEFAULT_DETECTOR
 from stream.formats.inputs import Input
 from stream.packs import PackName, pack_rules
 from stream.routes import Route
-from stream.rules import Duration, Policy, Rule, Rules
+from stream.rules import Duration, Policy, Rule, Rules, milliseconds
 
 DEFAULT_CONFIG = Path("tocsin.toml")
 DEFAULT_MAX_SERIES = 250_000
+RULE_SETTINGS = "detector", "false_alerts_per_week", "rule"
 
 
 class Settings(BaseSettings):
@@ -157,20 +159,54 @@ class Settings(BaseSettings):
     def channel_limit(self) -> int:
         return self.max_channels or max(self.max_series, DEFAULT_MAX_SERIES)
 
+    def rule_document(self) -> dict[str, Any]:
+        """The settings that make up the rules, as plain values that `with_rules` takes."""
+        return {key: _plain(getattr(self, key)) for key in RULE_SETTINGS}
+
+    def with_rules(self, document: dict[str, Any]) -> Settings:
+        kinds: dict[str, Any] = {key: field.annotation for key, field in Settings.model_fields.items()}
+        return self.model_copy(
+            update={key: TypeAdapter(kinds[key]).validate_python(value) for key, value in document.items()}
+        )
+
     def rules(self) -> Rules:
         defaults = Policy(detector=self.detector, false_alerts_per_week=self.false_alerts_per_week)
         return Rules([*pack_rules(self.packs), *self.rule], defaults)
 
 
+def plain_rule(rule: Rule) -> dict[str, Any]:
+    return _plain(rule.model_dump(exclude_unset=True, by_alias=True))
+
+
+def _plain(value: Any) -> Any:
+    match value:
+        case Rule():
+            return plain_rule(value)
+        case dict():
+            return {key: _plain(inner) for key, inner in value.items()}
+        case list() | tuple():
+            return list(map(_plain, value))
+        case timedelta():
+            total_ms = milliseconds(value)
+            return next(f"{total_ms // ms}{unit}" for unit, ms in _UNITS_MS.items() if not total_ms % ms)
+        case datetime() | time() | ZoneInfo():
+            return str(value)
+    return value
+
+
+_UNITS_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _TABLES: dict[object, type[BaseModel]] = {"rule": Rule, "input": Input, "route": Route}
+
+
+def config_path(config: Path | None) -> Path:
+    return config or Path(os.environ.get("TOCSIN_CONFIG", DEFAULT_CONFIG))
 
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     """Flags that are None were not given."""
-    config = config or (Path(os.environ["TOCSIN_CONFIG"]) if "TOCSIN_CONFIG" in os.environ else None)
-    path = config or DEFAULT_CONFIG
+    path, is_named = config_path(config), config or "TOCSIN_CONFIG" in os.environ
     try:
-        from_file = tomllib.loads(path.read_text("utf-8-sig")) if config or path.exists() else {}
+        from_file = tomllib.loads(path.read_text("utf-8-sig")) if is_named or path.exists() else {}
     except (OSError, ValueError) as error:
         raise TocsinError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
     given = {key: value for key, value in flags.items() if value is not None}

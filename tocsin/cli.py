@@ -9,7 +9,9 @@ import typer
 from detectors.errors import TocsinError
 from stream.memory import collect_rarely
 from tocsin.commands import (
+    actions,
     alerts,
+    backfill,
     broker,
     demo,
     evaluate,
@@ -20,6 +22,7 @@ from tocsin.commands import (
     produce,
     refresh,
     replay,
+    rules,
     run,
     status,
     train,
@@ -44,12 +47,19 @@ for command in (
     notify.notify,
     export.export,
     status.status,
+    actions.ack,
+    actions.silence,
+    actions.feedback,
+    actions.forget,
+    backfill.backfill,
+    actions.actions,
     replay.replay,
     train.train,
     evaluate.evaluate,
     refresh.refresh,
 ):
     app.command()(command)
+app.add_typer(rules.app, name="rules")
 app.add_typer(models.app, name="models")
 
 

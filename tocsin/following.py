@@ -71,8 +71,9 @@ def event_line(event: dict[str, Any]) -> Text:
     (field, style), reason = STATES[event["state"]], event["end_reason"]
     moment = np.datetime64(event[field], "ms").astype("datetime64[s]")
     return Text.assemble(
-        (f"{moment}Z ", "dim"),
+        (f"{moment}Z {printable(event['id'])} ", "dim"),
         (f"{event['state']:<9}", style),
         printable(event["summary"]),
         (f" ({reason})" if reason and reason not in event["summary"] else "", "dim"),
+        (f" (acknowledged by {printable(by)})" if (by := event.get("acknowledged_by")) and not reason else "", "dim"),
     )

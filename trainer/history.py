@@ -2,22 +2,18 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing, closing, suppress
+from collections.abc import AsyncGenerator, Container, Sequence
+from contextlib import aclosing, suppress
 
-import kafka
 import numpy as np
 import structlog
 from aiokafka.structs import TopicPartition
-from kafka.errors import KafkaError
 
 from detectors.base import History
-from detectors.errors import TocsinError
 from stream.engine.order import MAX_AHEAD_MS
 from stream.files.ordering import in_time_order
-from stream.kafka import clients
 from stream.kafka.log import LogError, decode_record
-from stream.kafka.reading import to_end
+from stream.kafka.reading import offsets_since, to_end
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Wire, now_ms
 from stream.records import Block
@@ -44,15 +40,17 @@ log = structlog.get_logger()
 class _Ranks(dict[bytes, float]):
     """A random number below 1 for each series of the group. Those below `limit` are in the sample."""
 
-    def __init__(self, rules: Rules, group: str, salt: bytes) -> None:
+    def __init__(self, rules: Rules, group: str, salt: bytes, only: Container[bytes] | None) -> None:
         super().__init__()
-        self.rules, self.group, self.salt, self.limit = rules, group, salt, 1.0
+        self.rules, self.group, self.salt, self.only, self.limit = rules, group, salt, only, 1.0
 
     def __missing__(self, key: bytes) -> float:
         if len(self) >= REMEMBERED_KEYS:
             self.clear()
         rank = int.from_bytes(hashlib.blake2b(key, digest_size=6, salt=self.salt).digest()) / 2**48
-        if rank < self.limit:
+        if self.only is not None and key not in self.only:
+            rank = 1.0
+        elif rank < self.limit:
             series = parse_key(key)
             policy = self.rules.policy(series.name, series.labels)
             rank = rank if policy.model_group == self.group and not policy.ignore else 1.0
@@ -66,8 +64,10 @@ class _Ranks(dict[bytes, float]):
 class Reservoir:
     """The latest samples of a random choice of a group's series: at most `cells`, and twice that while it fills."""
 
-    def __init__(self, rules: Rules, group: str, cells: int, rng: np.random.Generator) -> None:
-        self._ranks, self._room = _Ranks(rules, group, rng.bytes(16)), cells
+    def __init__(
+        self, rules: Rules, group: str, cells: int, rng: np.random.Generator, only: Container[bytes] | None = None
+    ) -> None:
+        self._ranks, self._room = _Ranks(rules, group, rng.bytes(16), only), cells
         self._parts: list[Samples] = []
         self._used = 0
 
@@ -127,26 +127,15 @@ def _concatenated(parts: Sequence[Samples]) -> Samples:
     return Samples(Texts.of(list(keys)), list(channels), *map(np.concatenate, [series, channel, *rest]))
 
 
-def recent_history(settings: Settings, group: str, rng: np.random.Generator) -> list[History]:
+def recent_history(
+    settings: Settings, group: str, rng: np.random.Generator, only: Container[bytes] | None = None
+) -> list[History]:
     """Series of the group as its detector was given them, from what was routed within `refresh_history`."""
-    reservoir = Reservoir(settings.rules(), group, settings.refresh_samples, rng)
-    asyncio.run(_fill(reservoir, settings, _recent_offsets(settings), rng))
+    reservoir = Reservoir(settings.rules(), group, settings.refresh_samples, rng, only)
+    asyncio.run(
+        _fill(reservoir, settings, offsets_since(settings, now_ms() - milliseconds(settings.refresh_history)), rng)
+    )
     return histories((chunk for chunk, _ in in_time_order(reservoir.samples())), settings, shaped=True)
-
-
-def _recent_offsets(settings: Settings) -> list[range]:
-    """Of each partition."""
-    topic = Topics.of(settings).samples
-    try:
-        with closing(clients.consumer(settings)) as consumer:
-            places = [kafka.TopicPartition(topic, one) for one in sorted(consumer.partitions_for_topic(topic) or ())]
-            if not places:
-                raise TocsinError(f"there is no topic {topic} to learn from; `tocsin run` makes and fills it")
-            since_ms = max(now_ms() - milliseconds(settings.refresh_history), 0)
-            firsts, ends = consumer.offsets_for_times(dict.fromkeys(places, since_ms)), consumer.end_offsets(places)
-    except KafkaError as error:
-        raise TocsinError(f"cannot read {topic}: {error}") from None
-    return [range(first.offset, ends[place]) if (first := firsts[place]) else range(0) for place in places]
 
 
 async def _fill(reservoir: Reservoir, settings: Settings, offsets: list[range], rng: np.random.Generator) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 import numpy as np
 import structlog
@@ -14,6 +15,7 @@ from detectors.registry import settings_of, shipped_model
 from detectors.runner import Runner
 from stream.settings import Settings
 from stream.store import ModelStore, Verdict, check_detector
+from trainer.feedback import as_told, mistakes, without_faults
 from trainer.fit import fit, starting_point
 from trainer.history import recent_history
 from trainer.judge import Trial
@@ -28,14 +30,22 @@ def refresh(
     settings: Settings, group: str, *, seed: int | None = None, steps: int | None = None
 ) -> tuple[str, Verdict]:
     """Train a candidate, store it with its verdict, and promote it if it won. Returns its name and the verdict."""
+    settings, stretches = as_told(settings)
     store, detector = ModelStore(settings.model_store), settings.rules().groups()[group]
     rng = np.random.default_rng(seed)
     live = _serving(store, group, detector)
-    trial = Trial(settings, recent_history(settings, group, rng), live, Runner(), rng)
+    histories = [without_faults(history, stretches) for history in recent_history(settings, group, rng)]
+    trial = Trial(settings, histories, live, runner := Runner(), rng)
     log.info("training", group=group, live=live.name, series=len(trial.training))
     candidate = _fine_tune(live, detector, trial.training, int(rng.integers(2**31)), steps)
     log.info("judging", group=group)
     verdict = trial.judge(candidate)
+    if verdict.won and stretches:
+        judged = recent_history(settings, group, rng, only=stretches)
+        old, new = (mistakes(settings, judged, stretches, model, runner) for model in (live, candidate))
+        if new > old:
+            worse = f"it goes against {new} alerts that people have judged, and the live model against {old}"
+            verdict = replace(verdict, won=False, reason=f"{verdict.reason}, but {worse}")
     if verdict.won and _serving(store, group, detector).name != live.name:
         verdict = replace(verdict, won=False, reason=f"{verdict.reason}, but the live model has changed meanwhile")
     name = store.add(group, candidate, verdict, origin="refresh")
@@ -86,11 +96,13 @@ def attempt(round_of: Callable[[str], None], group: str) -> bool:
     return True
 
 
-def on_schedule(round_of: Callable[[str], None], groups: Iterable[str], every_s: float) -> None:
-    """For ever, starting now. A group whose round failed is tried again sooner."""
-    due_s = dict.fromkeys(groups, time.monotonic())
+def on_schedule(round_of: Callable[[str], None], groups: Callable[[], Iterable[str]], every_s: float) -> None:
+    """For ever, starting now. A group whose round failed is tried again sooner. Rules may bring new groups."""
+    due_s = dict.fromkeys(groups(), time.monotonic())
     while True:
         group = min(due_s, key=due_s.__getitem__)
         time.sleep(max(due_s[group] - time.monotonic(), 0))
         started_s = time.monotonic()
         due_s[group] = started_s + (every_s if attempt(round_of, group) else min(every_s, RETRY_S))
+        with suppress(TocsinError):  # the round has said so
+            due_s = {group: due_s.get(group, started_s) for group in groups()}

@@ -14,7 +14,11 @@ QUARTERS = 4
 # Growth is a gain of this share from each quarter of the time to the next.
 GROWTH = 1.03
 
-FIELDS = [("away", "?"), ("away_since_ms", "i8")]
+FIELDS = [
+    ("away", "?"),
+    ("accepting", "i1"),  # a person has called a change normal, which may take this many samples more to show
+    ("away_since_ms", "i8"),
+]
 COLD_FIELDS = [
     ("patience_ms", "i8"),
     ("away_slot", "i8"),

@@ -284,6 +284,10 @@ def observe(
             out.accepted = acceptance.is_due(
                 state, time_ms, tolerance.accept_after_ms, value, usual, abs(out.offset), outage
             )
+        if state.accepting:
+            # The new normal is taken from the latest samples, so all of those must be of it.
+            out.accepted, out.age = state.away and time_ms - state.away_since_ms >= SEED_SAMPLES * state.interval_ms, 0
+            state.accepting = 0 if out.accepted else state.accepting - (not state.away)
     noise_floor.learn(state, value, previous, state.count)
     state.latest[state.count % SEED_SAMPLES] = value
     state.count += 1

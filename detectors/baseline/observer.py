@@ -116,6 +116,10 @@ class Baseline:
     def tables(self) -> dict[str, Table]:
         return {"channels": self._channels, "tracks": self._tracks, "relations": self._relations}
 
+    @property
+    def channels(self) -> np.ndarray:
+        return self._channels.reserve(len(self._names.channels))
+
     def resume(self) -> None:
         """After its tables were restored in part."""
         resumption.resume(self._channels.rows, self._tracks.reserve(len(self._channels.rows) * TRACKS))

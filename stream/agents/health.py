@@ -82,7 +82,7 @@ class Health:
         for place, source in instance.router.sources.items():
             metrics.lag.labels(*place).set(max(0, max(source.end_offset, source.high_watermark) - source.routed_offset))
             waiting_ms.append(source.state.through_ms)
-        shipped = {group: shipped_name(detector) for group, detector in instance.settings.rules().groups().items()}
+        shipped = {group: shipped_name(detector) for group, detector in instance.scorer.supply.groups.items()}
         for partition in partitions:
             metrics.lag.labels(*partition.place).set(max(0, partition.cursor.end_offset - partition.offset))
             for group, model in (shipped | partition.census.models).items():

@@ -10,6 +10,7 @@ from aiokafka.errors import KafkaError
 from aiokafka.structs import OffsetAndMetadata, TopicPartition
 
 from detectors.compiled import explaining_waits
+from stream.agents.control_agent import ControlAgent
 from stream.agents.faust_app import HIDDEN, App
 from stream.agents.incident_agent import IncidentAgent
 from stream.agents.lane import Lane
@@ -72,6 +73,7 @@ class Instance:
             announce=self.router.announce,
             spawn=self._spawn,
         )
+        self.control = ControlAgent(settings, wire, self._sorter, self.router, self.scorer)
         self._app: App | None = None
         self.incidents: IncidentAgent | None = None
         self._tracking: asyncio.Task[None] | None = None
@@ -89,6 +91,7 @@ class Instance:
         await self._find_inputs()
         # Before any input is routed, so that it meets its series' state, the live models and the present time.
         await self._sorter.start()
+        await self.control.start()
         await self.scorer.start()
         await self.router.tick()
         self._app = App(self.settings, list(self.router.inputs), self)
@@ -107,7 +110,7 @@ class Instance:
             **self.scorer.chores(),
         }
         loops = [_every(period_s, chore) for chore, period_s in rounds.items()]
-        loops += [self._input_fetcher.run(), *(fetcher.run() for fetcher in self.scorer.fetchers)]
+        loops += [self.control.run(), self._input_fetcher.run(), *(fetcher.run() for fetcher in self.scorer.fetchers)]
         self._chores = list(map(self._spawn, loops))
 
     async def stop(self) -> None:

@@ -55,7 +55,7 @@ log = structlog.get_logger()
 class Shared:
     """What the lanes of one instance have in common."""
 
-    settings: Settings
+    settings: Callable[[], Settings]  # with the rules in force
     wire: Wire
     outbox: Outbox
     infer: Infer
@@ -72,11 +72,12 @@ class Census(NamedTuple):
     held: int = 0
     set_aside: int = 0
     models: dict[str, str] = {}  # noqa: RUF012
+    acted: str = ""
 
 
 class Lane:
     def __init__(self, shared: Shared, role: Role, state: LaneState) -> None:
-        topics, number = Topics.of(shared.settings), role.number
+        topics, number = Topics.of(shared.settings()), role.number
         self.role, self.number, self.place = role, number, TopicPartition(topics.samples, number)
         self.name, self.is_slow = role.name, role.is_slow
         self.cursor = Cursor(self.place, has_room=False)
@@ -186,7 +187,7 @@ class Lane:
                 self._log.error("checkpoint lost; rebuilding from recent samples", cause=str(error))
                 shared.metrics.checkpoints_lost.inc()
                 self.offset, self._must_save = self.pointer.earlier_log_offset, True
-        about = shared.settings, self.role, shared.infer, shared.supply
+        about = shared.settings(), self.role, shared.infer, shared.supply
         self._scoring = await self._in_thread(Scoring, *about, chunks)
         del chunks
         release_freed_memory()
@@ -301,7 +302,9 @@ class Lane:
     def _take_census(self) -> None:
         assert self._scoring is not None
         engine, set_aside = self._scoring.engine, len(self._scoring.extras.set_aside)
-        self.census = Census(engine.series_count, engine.max_series, engine.held_count, set_aside, engine.models)
+        self.census = Census(
+            engine.series_count, engine.max_series, engine.held_count, set_aside, engine.models, engine.acted
+        )
         self.needed_models.update(engine.models.values())
 
     def _checkpoint_is_due(self) -> bool:
@@ -313,7 +316,7 @@ class Lane:
             return True
         paid_for = self._unsaved_values * STATE_BYTES_PER_VALUE > self.census.series * self._series_bytes
         is_worth_it = paid_for or self._scoring.slow_seconds > SLOW_REPLAY_S
-        return is_worth_it and age_s >= self._shared.settings.checkpoint_every.total_seconds()
+        return is_worth_it and age_s >= self._shared.settings().checkpoint_every.total_seconds()
 
     async def _begin_checkpoint(self) -> None:
         """Scoring stands still while the state is packed, and goes on while it is sent."""

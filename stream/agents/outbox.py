@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import msgspec
 import numpy as np
 
 from stream.agents.metrics import Metrics
@@ -87,6 +88,9 @@ class Outbox:
             messages = list(map(self._encoder.event, output.incidents))
             parcel.batches += self._wire.batches(self._topics.incidents, messages, keys)
             parcel.incidents.update(incident.state for incident in output.incidents)
+        if output.replies:
+            replies = list(map(msgspec.msgpack.encode, output.replies))
+            parcel.batches += self._wire.batches(self._topics.replies, replies, partition=0)
         if report:
             parcel.batches += self._wire.batches(self._topics.pulses, encode_report(report), partition=0)
         parcel.alerts.update((alert.kind, alert.state) for alert in output.alerts)

@@ -107,11 +107,12 @@ class Router:
             )
         await self.announce([Tick(now_ms(), self._input_counts(), progress, self._sorter.joins)])
 
-    async def announce(self, records: list[Record], partitions: list[int] | None = None) -> None:
-        """Write to these partitions of the log; by default, to all."""
+    async def announce(self, records: list[Record], partitions: list[int] | None = None) -> int:
+        """Write to these partitions of the log; by default, to all. Returns an offset that the records are below."""
         values = list(map(encode_record, records))
         chosen = range(self._sorter.partitions) if partitions is None else partitions
-        await self._wire.send([b for own in chosen for b in self._wire.batches(self._samples_topic, values, None, own)])
+        batches = [batch for own in chosen for batch in self._wire.batches(self._samples_topic, values, None, own)]
+        return max(await self._wire.send(batches), default=0) + len(records)
 
     async def _prepare(self, fetch: Fetch[Source], wall_ms: int) -> tuple[Parcel, Sizes]:
         if not any(fetched.records.values or fetched.records.unreadable for _, fetched in fetch):

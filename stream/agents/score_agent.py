@@ -10,13 +10,12 @@ from aiokafka.errors import KafkaError
 from aiokafka.structs import OffsetAndMetadata, TopicPartition
 
 from detectors.errors import TocsinError
-from detectors.registry import entry
 from stream.agents.lane import Lane, Shared
 from stream.agents.metrics import Metrics
 from stream.agents.outbox import Outbox
 from stream.agents.reconciling import Published
 from stream.agents.score_state import LaneState, ScoreState, commit_of
-from stream.agents.scoring import Role
+from stream.agents.scoring import Role, speeds_of
 from stream.agents.sorting import Sorter
 from stream.agents.supply import Supply
 from stream.kafka import checkpoints
@@ -39,7 +38,7 @@ log = structlog.get_logger()
 
 
 class Announce(Protocol):
-    async def __call__(self, records: list[Record], partitions: list[int] | None = None) -> None: ...
+    async def __call__(self, records: list[Record], partitions: list[int] | None = None) -> int: ...
 
 
 class ScoreAgent:
@@ -61,9 +60,11 @@ class ScoreAgent:
         self.supply = Supply(settings, pool)
         self._topics, self._announce, self._spawn = Topics.of(settings), announce, spawn
         self._settings, self._sorter, self._wire, self._may_work = settings, sorter, wire, may_work
-        self._share = partial(Shared, settings, wire, outbox, pool, self.supply, metrics, may_work, self.wake)
-        # Whether each lane of a partition is slow. One that no rule needs would read the log for nothing.
-        self._speeds = sorted({entry(detector).slow for detector in settings.rules().groups().values()})
+        self._pool = pool
+        self._share = partial(
+            Shared, lambda: self._settings, wire, outbox, pool, self.supply, metrics, may_work, self.wake
+        )
+        self._speeds = speeds_of(settings.rules())
         self._lanes: dict[Role, Lane] = {}
         self._tasks: dict[Role, asyncio.Task[None]] = {}
         self._pruned: dict[int, int] = {}  # by partition: the offset of the checkpoints topic that it was cut at
@@ -72,7 +73,7 @@ class ScoreAgent:
         pause_s = settings.batch_wait.total_seconds() / 2
         self.fetchers: list[Fetcher[Cursor]] = [
             Fetcher(wire, "slow samples" if is_slow else "samples", partial(self._cursors, is_slow), deliver, pause_s)
-            for is_slow in self._speeds
+            for is_slow in (False, True)
         ]
 
     @property
@@ -112,13 +113,32 @@ class ScoreAgent:
         states = {place: ScoreState.of(commits.get(place)) for place in self.places()}
         self._check(states.values())
         for place, state in states.items():
-            for is_slow in self._speeds:
-                role = Role(place.partition, len(states), is_slow, is_alone=len(self._speeds) == 1)
+            for role in self._roles(place.partition):
                 if role in self._lanes and not (place in places and self._lanes[role].adopt(state.lane(role.name))):
                     del self._lanes[role]
                     self._tasks.pop(role).cancel()
                 if place in places and role not in self._lanes:
                     self._open(role, state.lane(role.name))
+
+    def obey(self, settings: Settings) -> None:
+        """Other rules are in force. If they need other lanes, each partition is taken over anew."""
+        rules, self._settings = settings.rules(), settings
+        self.supply.groups = rules.groups()
+        for detector in rules.groups().values():
+            self._pool.start(detector)
+        if speeds_of(rules) == self._speeds:
+            return
+        self._speeds = speeds_of(rules)
+        for number, lanes in self._by_partition().items():
+            state = ScoreState(self._sorter.partitions, {lane.name: lane.state for lane in lanes})
+            for lane in lanes:
+                del self._lanes[lane.role]
+                self._tasks.pop(lane.role).cancel()
+            for role in self._roles(number):
+                self._open(role, state.lane(role.name))
+
+    def _roles(self, number: int) -> list[Role]:
+        return [Role(number, self._sorter.partitions, is_slow, len(self._speeds) == 1) for is_slow in self._speeds]
 
     def reopen(self, lane: Lane) -> None:
         """Start it again from its checkpoint."""

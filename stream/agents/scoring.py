@@ -27,8 +27,8 @@ from stream.kafka import checkpoints
 from stream.kafka.log import LogError, decode_record
 from stream.kafka.topics import Topics
 from stream.kafka.wire import now_ms
-from stream.records import Block, Record
-from stream.rules import Policy, milliseconds
+from stream.records import Act, Block, Record, Teach
+from stream.rules import Policy, Rules, milliseconds
 from stream.samples import describe, parse_key
 from stream.settings import Settings
 
@@ -44,6 +44,11 @@ log = structlog.get_logger()
 
 class EngineFailed(TocsinError):
     """The engine's state is now of no use."""
+
+
+def speeds_of(rules: Rules) -> list[bool]:
+    """Whether each lane of a partition is slow. One that no rule needs would read the log for nothing."""
+    return sorted({entry(detector).slow for detector in rules.groups().values()})
 
 
 class Role(NamedTuple):
@@ -69,6 +74,10 @@ class Role(NamedTuple):
 
     def serves(self, policy: Policy) -> bool:
         return entry(policy.detector).slow == self.is_slow
+
+    def suits(self, rules: Rules) -> bool:
+        """Whether these rules call for the lanes that there are."""
+        return speeds_of(rules) == ([self.is_slow] if self.is_alone else [False, True])
 
     def share_of(self, limit: int) -> int:
         """It depends neither on who owns what nor on the other lane's pace, so a replay turns away the same series."""
@@ -105,12 +114,11 @@ class Scoring:
     ) -> None:
         """Starts from a checkpoint's chunks, or from nothing."""
         self._settings, self._role, self._infer, self._supply = settings, role, infer, supply
-        self._rules = settings.rules()
-        self._shaper = Shaper(self._rules)
         self.slow_seconds, self._call_values = 0.0, SLOW_CALL_VALUES if role.is_slow else CALL_VALUES
         self.inferring, self._reported_ms, self._pulse = False, 0, Pulse()
         arrays, self.extras = checkpoints.from_chunks(chunks) if chunks else (None, checkpoints.Extras())
         self.engine = self._new_engine(arrays, set(self.extras.set_aside))
+        self._shaper = Shaper(self.engine.rules)
 
     def decode(self, entries: Sequence[Logged]) -> Call:
         """Takes as many of these as make one call."""
@@ -136,10 +144,16 @@ class Scoring:
                 call.values, call.routed_ms = call.values + len(record.samples), call.routed_ms or time_ms
                 if call.values >= self._call_values:
                     break
+            elif isinstance(record, Act | Teach):
+                break  # rules may change, and a lesson is large
         return call
 
     def process(self, call: Call) -> Output:
-        output = _attempt(self.engine, call.records)
+        rules, role, output = self.engine.rules, self._role, _attempt(self.engine, call.records)
+        if self.engine.rules is not rules:
+            self._shaper = Shaper(self.engine.rules)
+        for reply in output.replies:
+            reply.partition, reply.lane, reply.lanes = role.number, role.name, 1 if role.is_alone else 2
         output.rejections += call.rejections
         return output
 
@@ -172,7 +186,8 @@ class Scoring:
         clock, role, pulse = self.engine.clock, self._role, self._pulse
         for part in output.pulses:
             pulse.extend(part)
-        if not (pulse.signs or pulse.births or pulse.deaths) and clock.wall_ms - self._reported_ms < REPORT_MS:
+        has_news = pulse.signs or pulse.births or pulse.deaths or pulse.decisions
+        if not has_news and clock.wall_ms - self._reported_ms < REPORT_MS:
             return None
         self._reported_ms, self._pulse = clock.wall_ms, Pulse()
         through_ms = max(clock.ordered_ms - milliseconds(self._settings.reorder_wait), 0)
@@ -183,7 +198,7 @@ class Scoring:
         """Whether an alert of this partition is for this lane to end."""
         if is_about_input(alert):
             return self._role.is_lead
-        return self._role.serves(self._rules.policy(alert.name, alert.labels))
+        return self._role.serves(self.engine.rules.policy(alert.name, alert.labels))
 
     def pardons_are_due(self) -> bool:
         return any(until_ms < now_ms() for until_ms in self.extras.set_aside.values())
@@ -198,7 +213,9 @@ class Scoring:
     def _new_engine(self, arrays: Arrays | None, set_aside: Container[bytes]) -> Engine:
         settings, role = self._settings, self._role
         load = partial(self._supply.load, is_slow=role.is_slow)
-        engine = Engine(settings, self._timed_infer, load, lead=role.is_lead, serves=role.serves, pulses=True)
+        engine = Engine(
+            settings, self._timed_infer, load, lead=role.is_lead, serves=role.serves, pulses=True, suits=role.suits
+        )
         if arrays:
             engine.restore(arrays)
         engine.max_series, engine.max_channels = map(role.share_of, (settings.max_series, settings.channel_limit))

@@ -15,6 +15,7 @@ from stream.kafka.batches import MAX_VALUE_BYTES, Records
 from stream.kafka.log import encode_within
 from stream.kafka.wire import Wire
 from stream.records import Block, Part
+from stream.rules import Rules
 from stream.settings import Settings
 
 # A block costs as much as a hundred samples, so input partitions share blocks until they hold this much input.
@@ -43,13 +44,16 @@ class Sorter:
     """What a router does to its input: shaping by the rules, and placing each series."""
 
     def __init__(self, settings: Settings, partitions: int, wire: Wire) -> None:
-        self.partitions, self.joins = partitions, settings.rules().joins()
+        self.partitions = partitions
         self._settings, self._wire = settings, wire
 
     async def start(self) -> None:
         """Before the first `sort`."""
         self.layout = await load_layout(self._settings, self.partitions, self._wire)
-        self._shaper = Shaper(self._settings.rules(), self.layout)
+        self.obey(self._settings.rules())
+
+    def obey(self, rules: Rules) -> None:
+        self._shaper, self.joins = Shaper(rules, self.layout), rules.joins()
 
     def sort(self, arrivals: Sequence[Arrival]) -> Sorted:
         return sort_input(arrivals, self._shaper)

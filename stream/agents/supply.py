@@ -30,7 +30,7 @@ class Supply:
         self.refused: dict[str, tuple[str, float]] = {}  # by name: why, and when
         self.closed = threading.Event()
         self._store, self._pool = ModelStore(settings.model_store), pool
-        self._prefix, self._groups = settings.prefix, settings.rules().groups()
+        self._prefix, self.groups = settings.prefix, settings.rules().groups()
         self._models: dict[str, tuple[Model, bool]] = {}  # by name, with whether a worker has tried it
 
     def live(self) -> dict[str, str] | None:
@@ -80,7 +80,7 @@ class Supply:
             return False
         try:
             model = self._load(name)
-            check_detector(model, group, self._groups.get(group, model.manifest.detector))
+            check_detector(model, group, self.groups.get(group, model.manifest.detector))
         except ModelError as error:
             self._refuse(name, str(error))
             return False

@@ -60,6 +60,8 @@ PART = np.dtype(
 CHANNEL_FIELDS = [
     ("owner", "i1"),  # the seat, plus one, of the alert that its lasting fault belongs to
     ("wary", "i2"),  # samples for which a return to normal is expected
+    ("fine", "f4", 2),  # deviations up to this size, downwards and upwards, have been called fine
+    ("fine_still", "?"),  # and so has its being stuck, or a change in its liveliness
 ]
 
 

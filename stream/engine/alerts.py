@@ -33,15 +33,17 @@ class _Change(NamedTuple):
     peak: float
 
 
+def identify(subject: bytes, kind: str, started_ms: int, channel: str = "") -> str:
+    """The id follows from what fired and when, so an alert that is published twice can be recognised."""
+    identity = b"%b %b %d" % (subject, kind.encode(), started_ms) + (channel and f" {channel}").encode()
+    return hashlib.sha256(identity).hexdigest()[:16]
+
+
 def fire(
     name: str, labels: dict[str, str], kind: Any, started_ms: int, policy: Policy, channel: str = "", **fields: Any
 ) -> Alert:
-    """The id follows from what fired and when, so an alert that is published twice can be recognised."""
-    identity = (
-        b"%b %b %d" % (series_key(name, labels), kind.encode(), started_ms) + (channel and f" {channel}").encode()
-    )
     fields |= {"severity": policy.severity, "runbook": policy.runbook}
-    alert_id = hashlib.sha256(identity).hexdigest()[:16]
+    alert_id = identify(series_key(name, labels), kind, started_ms, channel)
     return Alert(id=alert_id, name=name, labels=labels, state="firing", kind=kind, started_at=started_ms, **fields)
 
 
@@ -55,23 +57,26 @@ class AnomalyAlerts:
         self._catalog = catalog
         self.open: dict[int, dict[int, Alert]] = {}  # by series row and seat
 
-    def all_open(self) -> list[Alert]:
-        return [alert for seats in self.open.values() for alert in seats.values()]
+    def drop(self, series: int, seat: int) -> Alert:
+        alert = self.open[series].pop(seat)
+        if not self.open[series]:
+            del self.open[series]
+        return alert
 
     def announce(self, changes: Changes, forecasts: Forecasts, blame: np.ndarray, scores: Scores) -> list[Alert]:
         alerts, first = [], 0
         for change in map(_Change._make, changes.events.tolist()):
             series, parts = int(forecasts.frame.series[change.sample]), slice(first, first := first + change.parts)
-            seats = self.open.setdefault(series, {})
             if change.kind == FIRED:
+                seats = self.open.setdefault(series, {})
                 policy = self._catalog.channel_policy(forecasts.frame.channel[change.cell])
                 alerts.append(seats.setdefault(change.seat, _fired(change, forecasts, blame, scores, policy)))
             else:
                 alerts.append(
-                    self._ended(seats.pop(change.seat), change, changes.parts[parts], changes.part_channels[parts])
+                    self._ended(
+                        self.drop(series, change.seat), change, changes.parts[parts], changes.part_channels[parts]
+                    )
                 )
-            if not seats:
-                del self.open[series]
         return alerts
 
     def _ended(self, alert: Alert, change: _Change, parts: np.ndarray, rows: np.ndarray) -> Alert:

@@ -9,6 +9,7 @@ from numba import njit
 
 from detectors.base import Names
 from detectors.table import Table
+from stream.control.actions import Selector
 from stream.formats.columns import shared
 from stream.rules import Policy, Rules
 from stream.samples import MAX_CHANNELS, parse_key
@@ -64,10 +65,9 @@ class Catalog:
     def __init__(
         self, rules: Rules, max_series: int, max_channels: int = 2**31, serves: Callable[[Policy], bool] | None = None
     ) -> None:
-        self.rules, self.max_series, self.max_channels, self._serves = rules, max_series, max_channels, serves
-        self._joins, self.has_channel_rules = rules.joins(), any(rule.channel is not None for rule in rules.rules)
+        self.max_series, self.max_channels, self._serves = max_series, max_channels, serves
+        self._take_rules(rules)
         self.names = Names([], [])
-        self.policies: list[Policy] = []
         self.series, self.channels = Table(SERIES), Table(CHANNEL)
         # `names` again as object arrays, so that the text columns of a batch are one indexing away.
         self.keys, self.channel_names = Table(object), Table(object)
@@ -75,6 +75,25 @@ class Catalog:
         self._numbering, self._row_of_key, self._unserved_keys = Numbering(), Table(np.int32), 0
         self._free_series: list[int] = []
         self._free_channels: list[int] = []
+
+    def _take_rules(self, rules: Rules) -> None:
+        self.rules, self._joins = rules, rules.joins()
+        self.has_channel_rules = any(rule.channel is not None for rule in rules.rules)
+        self.policies: list[Policy] = []
+        self._tables: dict[Callable[[Policy], Any], np.ndarray] = {}
+
+    def obey(self, rules: Rules) -> np.ndarray:
+        """Put all series under other rules. Return the rows of those that are no longer served."""
+        state = self.state() | {"channels": self.names.channels.copy()}
+        self._take_rules(rules)
+        self.series.rows[:] = np.zeros((), SERIES)
+        return self.restore(state)
+
+    def table_of(self, row_of: Callable[[Policy], Any], dtype: np.dtype) -> np.ndarray:
+        """The policies as records, for a compiled loop."""
+        if row_of not in self._tables or len(self._tables[row_of]) < len(self.policies):
+            self._tables[row_of] = np.array(list(map(row_of, self.policies)), dtype)
+        return self._tables[row_of]
 
     def __len__(self) -> int:
         return len(self.names.series) - len(self._free_series)
@@ -164,6 +183,9 @@ class Catalog:
         policy = self.rules.policy(series.name, series.labels)
         removed = (policy.ignore or policy.join is not None) and series.name not in self._joins
         return None if removed or (self._serves and not self._serves(policy)) else policy
+
+    def matching(self, series: Selector) -> np.ndarray:
+        return np.array([row for row, key in enumerate(self.names.series) if key and series.matches_key(key)], np.int64)
 
     def is_anothers(self, row: int) -> bool:
         series = parse_key(self.names.series[row])

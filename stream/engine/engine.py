@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import groupby
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -9,10 +10,13 @@ import numpy as np
 from detectors.base import Forecasts, Frame, Infer, Scorer
 from detectors.baseline.observer import Baseline
 from detectors.model import Model, ModelError
-from detectors.registry import DETECTORS, entry, scorer_class, shipped_model
+from detectors.registry import DEFAULT_DETECTOR, DETECTORS, entry, scorer_class, shipped_model
 from detectors.table import Table
-from stream.engine import alerts, snapshot
-from stream.engine.catalog import Catalog, Full
+from stream.control import actions
+from stream.control.actions import Action, Feedback, Forget, SetRules, Undo
+from stream.control.questions import Explain, Latest, Preview, Reply
+from stream.engine import alerts, answers, lessons, snapshot, steering
+from stream.engine.catalog import NOT_SERVED, Catalog, Full
 from stream.engine.clock import Clock
 from stream.engine.evaluator import Evaluator
 from stream.engine.expiry import Doomed, Expiry
@@ -20,9 +24,10 @@ from stream.engine.intake import Intake
 from stream.engine.limits import Limits
 from stream.engine.signs import Signs
 from stream.engine.silence import Silence, is_live
+from stream.engine.steering import Steering, for_incidents
 from stream.events import Alert, Output, Scores
-from stream.records import Block, Record, Switch, Tick
-from stream.rules import Policy, milliseconds
+from stream.records import Act, Ask, Block, Record, Switch, Teach, Tick
+from stream.rules import Policy, Rules, milliseconds
 from stream.samples import Samples, parse_key
 from stream.settings import Settings
 
@@ -59,11 +64,12 @@ class Engine:
         model: Model | None = None,
         serves: Callable[[Policy], bool] | None = None,
         pulses: bool = False,
+        suits: Callable[[Rules], bool] = bool,
     ) -> None:
         """One engine of a deployment is the `lead`, and watches the input as a whole. `model` serves all series.
 
         Series whose policy it does not `serve` are passed over, as are those that the rules ignore or join.
-        Its output has `pulses` for the incident logic only if asked.
+        Its output has `pulses` for the incident logic only if asked. It takes up an action's rules if they `suit`.
         """
         self._settings, self._infer, self._load_model, self._only_model = settings, infer, load_model, model
         self._catalog = Catalog(settings.rules(), settings.max_series, settings.channel_limit, serves)
@@ -72,6 +78,9 @@ class Engine:
         self._anomalies, self._silence = alerts.AnomalyAlerts(self._catalog), Silence(self._catalog, lead)
         self._limits, self._gives_pulses = Limits(self._catalog), pulses
         self._expiry = Expiry(self._catalog, self._intake.order, milliseconds(settings.expire_after))
+        parts = self._baseline, self._evaluator, self._signs, self._anomalies, self._limits, self._silence
+        self._steering = Steering(self._catalog, self._intake, *parts, self._tell)
+        self._is_lead, self._suits = lead, suits
         self._series = Table(SERIES, "series")
         self._joins: dict[str, int] = {}  # as the latest tick had them
         self._swept_ms = 0
@@ -104,8 +113,16 @@ class Engine:
 
     @property
     def open_alerts(self) -> list[Alert]:
-        limits = (alert for own in self._limits.open.values() for alert in own)
-        return [*self._anomalies.all_open(), *limits, *(alert for alert, _ in self._silence.open.values())]
+        return [alert for alert in self._steering.all_open() if alert.id not in self._steering.muting.state.hidden]
+
+    @property
+    def rules(self) -> Rules:
+        return self._catalog.rules
+
+    @property
+    def acted(self) -> str:
+        """The id of the last action that it has taken."""
+        return self._steering.state.acted
 
     @property
     def clock(self) -> Clock:
@@ -135,9 +152,16 @@ class Engine:
             for record in run:
                 if isinstance(record, Tick):
                     self._tick(record)
-                elif isinstance(record, Switch):
-                    self._score_released()
+                    continue
+                self._score_released()
+                if isinstance(record, Switch):
                     self._switch(record.group, record.model)
+                elif isinstance(record, Act) and record.after == self.acted:
+                    self._output.replies.append(Reply(record.action.id, self._act(record.action)))
+                elif isinstance(record, Ask):
+                    self._output.replies.append(self._answer(record))
+                elif isinstance(record, Teach):
+                    self._output.replies.append(self._learn(record))
         return self._take_output()
 
     def process_file_chunk(self, samples: Samples) -> Output:
@@ -155,6 +179,85 @@ class Engine:
     def note_corrections(self, events: list[Alert]) -> None:
         """Events that were published for it. The next output tells the incident logic, where no score will."""
         self._output.pulses.append(self._signs.of_alerts([event for event in events if event.kind != "anomaly"]))
+
+    def lessons(self, is_wanted: Callable[[bytes], bool]) -> Iterator[dict[str, np.ndarray]]:
+        """What it has learned of the series with these keys."""
+        series = (row for row, key in enumerate(self._catalog.names.series) if key and is_wanted(key))
+        return lessons.write(self._catalog, self._tables(), series)
+
+    def _act(self, action: Action) -> int:
+        """Returns how many series it has touched."""
+        steering, deed, catalog = self._steering, action.deed, self._catalog
+        steering.state.acted = action.id
+        if self._is_lead and self._gives_pulses:
+            self._output.pulses += for_incidents(action)
+        match deed:
+            case SetRules():
+                return self._obey(deed.rules)
+            case actions.Silence():
+                steering.begin_silence(action.id, deed)
+                return len(catalog.matching(deed.series))
+            case Feedback():
+                return steering.judge(action.id, deed)
+            case Forget():
+                self._remove(Doomed(rows := catalog.matching(deed.series)))
+                return len(rows)
+            case Undo() if deed.action in steering.muting.state.silences:
+                return steering.end_silence(deed.action)
+            case Undo():
+                return steering.take_back(deed.action)
+        return 0
+
+    def _obey(self, document: dict[str, Any]) -> int:
+        catalog, rules = self._catalog, self._settings.with_rules(document).rules()
+        if not self._suits(rules):
+            return 0
+        self._steering.state.rules = document
+        if not (touched := answers.preview("", catalog, rules).series):
+            self._drop_unserved(catalog.obey(rules))
+            return 0
+        # A detector that looks ahead answers what it holds under the rules that it was given it under.
+        self._flush(np.flatnonzero([key and not self._keeps_detector(key, rules) for key in catalog.names.series]))
+        rows = np.arange(len(catalog.names.series))
+        before = self._evaluator.tolerances(rows)["alerts_per_week"]
+        self._drop_unserved(catalog.obey(rules))
+        if len(catalog):
+            # It is fitted again at the next sample.
+            self._evaluator.reserve().series["threshold"][
+                rows[before != self._evaluator.tolerances(rows)["alerts_per_week"]]
+            ] = 0
+        return touched
+
+    def _keeps_detector(self, key: bytes, rules: Rules) -> bool:
+        series = parse_key(key)
+        return len({one.policy(series.name, series.labels).detector for one in (self.rules, rules)}) == 1
+
+    def _answer(self, ask: Ask) -> Reply:
+        catalog, question = self._catalog, ask.question
+        if isinstance(question, Preview):
+            return answers.preview(ask.id, catalog, self._settings.with_rules(question.rules).rules())
+        rows = catalog.matching(question.series)
+        if isinstance(question, Latest):
+            order = self._intake.order.series.reserve(len(catalog.names.series))
+            heard = rows[order["count"][rows] > 0]
+            return Reply(
+                ask.id, latest_ms=dict(zip(catalog.keys.rows[heard], order["last_ms"][heard].tolist(), strict=True))
+            )
+        reply = answers.count(ask.id, catalog, question.series, rows)
+        if isinstance(question, Explain):
+            reply.explanations = answers.explanations(self._steering, rows)
+        return reply
+
+    def _learn(self, teach: Teach) -> Reply:
+        catalog, lesson = self._catalog, lessons.Lesson(teach.lesson)
+        rows = lesson.rows(catalog)
+        news = lesson.is_news(rows, self._baseline.channels)
+        if lesson.has_guesses and news.any():
+            self._scorer(DEFAULT_DETECTOR).forget(rows.series[news], rows.channels[news])
+        lesson.teach(catalog, self._tables(), rows, news, self.clock.flow_ms)
+        refused = (rows.channels < 0) & (rows.channels != NOT_SERVED)
+        counts = {"taught": news.sum(), "known": ((rows.channels >= 0) & ~news).sum(), "refused": refused.sum()}
+        return Reply(teach.id, lesson.count_series(news), counts={name: int(count) for name, count in counts.items()})
 
     def _take_output(self) -> Output:
         self._score_released()
@@ -194,6 +297,9 @@ class Engine:
             self._score_released()  # so that alerts come in one order, however the log is cut
             self._announce(found)
 
+        if self._steering.verdicts.has_real or self._steering.muting.lapsed(now_ms):
+            self._score_released()
+            self._steering.keep_time(now_ms)
         if self._may_look_ahead():
             patience_ms = np.maximum(3 * series["pause_ms"], 3 * series["interval_ms"] * is_live(series))
             silent = now_ms - series["heard_ms"] > np.maximum(patience_ms, MIN_FLUSH_MS)
@@ -226,6 +332,7 @@ class Engine:
         if self._gives_pulses:
             self._output.pulses.append(self._signs.of_deaths(series))
         order.drop(series)
+        self._steering.forget(series)
         np.subtract.at(order.series.rows["channel_count"], catalog.owners[channels], 1)
         catalog.remove_channels(channels)
         channels = np.concatenate([channels, catalog.remove(series)])
@@ -254,6 +361,9 @@ class Engine:
 
     def _announce(self, events: list[Alert]) -> None:
         """Those that do not come from a score."""
+        self._tell(self._steering.muting.published(events))
+
+    def _tell(self, events: list[Alert]) -> None:
         self._output.alerts += events
         if events and self._gives_pulses:
             self._output.pulses.append(self._signs.of_alerts(events))
@@ -308,6 +418,7 @@ class Engine:
                 table.clear(channels)
 
     def _score(self, frame: Frame) -> None:
+        self._steering.muting.rest(frame)
         self._announce(self._limits(frame))
         for model, mask in self._by_model(frame.series):
             scorer = self._scorer(model.manifest.detector)
@@ -356,10 +467,15 @@ class Engine:
         )
         self._output.scores.append(scores)
         events = self._anomalies.announce(changes, forecasts, evaluated.blame, scores)
-        self._output.alerts += events
+        muting, verdicts = self._steering.muting, self._steering.verdicts
+        happened = list(zip(changes.events["sample"].tolist(), events, strict=True))
+        for sample, event in happened:
+            verdicts.note(int(frame.series[sample]), event)
+        self._output.alerts += muting.published(events)
         if self._gives_pulses:
-            by_sample = dict(zip(changes.events["sample"].tolist(), events, strict=True))
-            self._output.pulses.append(self._signs.of_scores(frame, evaluated, by_sample))
+            pulse = self._signs.of_scores(frame, evaluated, dict(happened), verdicts.is_repeat)
+            pulse.signs = muting.heard(pulse.signs)
+            self._output.pulses.append(pulse)
 
     def _own_tables(self) -> dict[str, Table]:
         tables = {f"evaluator.{name}": table for name, table in self._evaluator.tables.items()}
@@ -384,6 +500,7 @@ class Engine:
             "no_data_alerts": list(self._silence.open.items()),
             "anomaly_alerts": list(self._anomalies.open.items()),
             "limit_alerts": list(self._limits.open.items()),
+            "steering": self._steering.state,
             "models": self.models,
             "detectors": [detector for detector in DETECTORS if entry(detector).state in self._scorers],
         }
@@ -391,12 +508,17 @@ class Engine:
         return {name: array.copy() for name, array in arrays.items()} if copy else arrays
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        """Take up a snapshot, in a new engine. Its series fall under this engine's rules.
+        """Take up a snapshot, in a new engine. Its series fall under this engine's rules, unless an action set others.
 
         Those that the rules have removed are forgotten, and the next output ends their alerts.
         """
         stored = snapshot.unpack(arrays)
         document = stored.document
+        self._steering.restore(state := msgspec.convert(document["steering"], steering.State, str_keys=True))
+        if state.rules is not None and self._suits(rules := self._settings.with_rules(state.rules).rules()):
+            self._catalog.obey(rules)
+        else:
+            state.rules = None
         unserved = self._catalog.restore(document["catalog"])
         self._intake.sources, self._joins, self._swept_ms = document["sources"], document["joins"], document["swept_ms"]
         self._silence.clock = msgspec.convert(document["clock"], Clock, str_keys=True)
@@ -416,6 +538,9 @@ class Engine:
             self._baseline.resume()
         if stored.unscored is not None:
             self._score(stored.unscored.take(np.flatnonzero(~np.isin(stored.unscored.series, unserved))))
+        self._drop_unserved(unserved)
+
+    def _drop_unserved(self, unserved: np.ndarray) -> None:
         # The alerts of series that another engine takes over are that engine's to end.
         for row in unserved.tolist():
             if self._catalog.is_anothers(row):

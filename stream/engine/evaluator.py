@@ -15,7 +15,7 @@ from detectors.evidence.durations import AWAY, HOME, as_score
 from detectors.evidence.terms import LIVELINESS, RELATION, STUCK, TRACKS
 from detectors.table import Table
 from stream.engine import alert_state, precedent, seats, stuck, thresholds
-from stream.engine.alert_state import ALERT, CALM, ENDING, FIRING, PART, SEATS, WRONG
+from stream.engine.alert_state import ALERT, CALM, ENDING, FIRING, IDLE, PART, SEATS, WRONG
 from stream.engine.catalog import Catalog
 from stream.engine.seats import CHANGE, Changes
 from stream.rules import Policy, milliseconds
@@ -28,6 +28,8 @@ PRECEDENT_MS = 6 * precedent.HOUR_MS
 SERIES = np.dtype(
     [
         ("warm", "?"),
+        ("is_real", "?"),  # a person has said so of its open fault, which then never becomes normal
+        ("score", "f4"),  # the latest
         *seats.FIELDS,
         *thresholds.FIELDS,
         *precedent.FIELDS,
@@ -72,6 +74,7 @@ class Evaluated(NamedTuple):
     lower: np.ndarray
     upper: np.ndarray
     blame: np.ndarray  # orders the channels of one sample by their part in the score
+    counts: np.ndarray  # neither a rule nor feedback excuses its deviation
 
 
 class _State(NamedTuple):
@@ -83,8 +86,9 @@ class _State(NamedTuple):
 
 
 @lean
-def _counts(deviation: float, expected: float, policy: Any) -> bool:
-    large = abs(deviation) >= max(policy.min_deviation, policy.min_relative_deviation * abs(expected))
+def _counts(deviation: float, expected: float, policy: Any, channel: Any) -> bool:
+    fine = channel.fine[1] if deviation > 0 else channel.fine[0]
+    large = abs(deviation) >= max(policy.min_deviation, policy.min_relative_deviation * abs(expected), fine)
     return large and deviation * policy.direction >= 0
 
 
@@ -109,8 +113,12 @@ def _judge_cell(tables: Any, forecasts: Any, cell: int, policy: Any, weights: np
     if not (returned or in_job):
         more, own.support = sudden.of_distance(usual, value, weights)
         evidence += more
-    own.mean, own.counts = mean, _counts(value - mean, mean, policy)
+    own.mean, own.counts = mean, _counts(value - mean, mean, policy, channel)
+    is_excused = channel.fine[0] + channel.fine[1] > 0
+    if is_excused and not own.counts and abs(value - mean) > BAND_DEVIATIONS * deviation:
+        channel.wary = alert_state.WARY_SAMPLES
     own.lasting, own.cause, own.verdict = weights[STUCK] * stuck.follow(channel, value), STUCK, CALM
+    own.lasting, out.counts[cell] = own.lasting * (not channel.fine_still), own.counts
     if own.lasting:
         own.verdict = WRONG
     for track in range(TRACKS):
@@ -118,8 +126,10 @@ def _judge_cell(tables: Any, forecasts: Any, cell: int, policy: Any, weights: np
         if phase != HOME and weights[track]:
             normal = usual.fit if track == RELATION else usual.usual
             plain = policy.direction == policy.min_deviation == policy.min_relative_deviation == 0
-            counts = plain if track == LIVELINESS else _counts(value - normal, normal, policy)
-            counts &= channel.owner > 0 or not in_job
+            plain &= not (is_excused or channel.fine_still)
+            counts = plain if track == LIVELINESS else _counts(value - normal, normal, policy, channel)
+            # Noise at the end of an excused episode is on any side.
+            counts &= channel.owner > 0 or (not in_job and (plain or phase == AWAY))
             if own.verdict == CALM and track != LIVELINESS and not np.isnan(normal):
                 expected, deviation = (
                     normal,
@@ -182,7 +192,7 @@ def _evaluate(
                 thresholds.refit(state, max(lively, 1), policy.alerts_per_week)
             evidence = company.combine(out.blame[first:last], cells, weights) if last - first > 1 else out.blame[first]
             score, news_from = evidence / state.threshold, precedent.at(state, time_ms) / state.threshold
-            out.score[sample] = max(score, as_score(lasting))
+            state.score = out.score[sample] = max(score, as_score(lasting))
             for cell in range(first, last):
                 own = cells[cell - first]
                 own.sudden = out.blame[cell] / state.threshold
@@ -205,11 +215,17 @@ def _evaluate(
             out.wrong[sample] |= alert.phase == FIRING and not alert.calm_count
 
 
-def _row(policy: Policy) -> tuple[float, ...]:
+def _tolerance(policy: Policy) -> tuple[float, ...]:
     accept_after = policy.accept_after
+    accept_after_ms = (
+        BY_AGE if accept_after is None else NEVER if accept_after == "never" else milliseconds(accept_after)
+    )
+    return policy.false_alerts_per_week, accept_after_ms
+
+
+def _row(policy: Policy) -> tuple[float, ...]:
     return (
-        policy.false_alerts_per_week,
-        BY_AGE if accept_after is None else NEVER if accept_after == "never" else milliseconds(accept_after),
+        *_tolerance(policy),
         {"up": 1, "down": -1, "both": 0}[policy.direction],
         policy.min_deviation,
         policy.min_relative_deviation,
@@ -220,7 +236,7 @@ def _row(policy: Policy) -> tuple[float, ...]:
 
 class Evaluator:
     def __init__(self, catalog: Catalog) -> None:
-        self._catalog, self._policies, self._weights = catalog, np.zeros(0, POLICY), terms.weights()
+        self._catalog, self._weights = catalog, terms.weights()
         self.tables = {
             "series": Table(SERIES, "series"),
             "alerts": Table(ALERT, "series", SEATS),
@@ -229,32 +245,38 @@ class Evaluator:
             "parts": Table(PART, "channel", SEATS),
         }
 
-    @property
-    def policies(self) -> np.ndarray:
-        if len(self._policies) < len(self._catalog.policies):
-            self._policies = np.array(list(map(_row, self._catalog.policies)), POLICY)
-        return self._policies
+    def reserve(self) -> _State:
+        counts = {"series": len(self._catalog.names.series), "channel": len(self._catalog.names.channels)}
+        return _State(*(table.reserve(counts[table.per or ""] * table.rows_each) for table in self.tables.values()))
 
     def tolerances(self, series: np.ndarray) -> np.ndarray:
-        return (
-            self.policies[list(TOLERANCE.names or ())]
-            .astype(TOLERANCE)
-            .take(self._catalog.series.rows["policy"][series])
-        )
+        catalog = self._catalog
+        tolerances = catalog.table_of(_tolerance, TOLERANCE).take(catalog.series.rows["policy"][series])
+        tolerances["accept_after_ms"][self.reserve().series["is_real"][series]] = NEVER
+        return tolerances
+
+    def close(self, series: int, seat: int) -> None:
+        """End an alert from outside."""
+        tables, rows = self.reserve(), np.array(list(self._catalog.channels_of(series).values()))
+        state, phases = tables.series[series], tables.alerts["phase"][series * SEATS : (series + 1) * SEATS]
+        phases[seat], state["open"], state["is_real"] = IDLE, state["open"] - 1, False
+        if state["latest"] == seat and phases.any():
+            state["latest"] = np.flatnonzero(phases)[0]
+        tables.parts[["blame", "worst", "step"]][rows * SEATS + seat] = 0
+        tables.channels["owner"][rows] *= tables.channels["owner"][rows] != seat + 1
 
     def __call__(self, forecasts: Forecasts) -> tuple[Evaluated, Changes]:
-        catalog, frame = self._catalog, forecasts.frame
-        counts = {"series": len(catalog.names.series), "channel": len(catalog.names.channels)}
-        tables = _State(*(table.reserve(counts[table.per or ""] * table.rows_each) for table in self.tables.values()))
+        catalog, frame, tables = self._catalog, forecasts.frame, self.reserve()
         samples, cells = len(frame.series), len(frame.value)
         (warming_up, alerting, wrong), (expected, lower, upper) = (
             np.zeros((3, samples), np.bool_),
             np.full((3, cells), np.nan),
         )
-        out = Evaluated(np.zeros(samples), warming_up, alerting, wrong, expected, lower, upper, np.zeros(cells))
+        blame, counting = np.zeros(cells), np.zeros(cells, np.bool_)
+        out = Evaluated(np.zeros(samples), warming_up, alerting, wrong, expected, lower, upper, blame, counting)
         room = np.zeros(np.diff(frame.first_cell).max(), CELL)
         # Room that is not written to costs nothing.
-        parts = SEATS * (cells + counts["channel"])
+        parts = SEATS * (cells + len(catalog.names.channels))
         changes = Changes(
             np.empty(SEATS * samples, CHANGE), np.empty(parts, PART), np.empty(parts, np.int32), np.zeros(2, np.int64)
         )
@@ -262,7 +284,7 @@ class Evaluator:
             tables,
             catalog.series.rows,
             catalog.channels.rows,
-            self.policies,
+            catalog.table_of(_row, POLICY),
             catalog.has_channel_rules,
             self._weights,
             forecasts,

@@ -149,19 +149,16 @@ def _row(policy: Policy) -> tuple[float, ...]:
 
 class Limits:
     def __init__(self, catalog: Catalog) -> None:
-        self._catalog, self._rules = catalog, np.zeros(0, RULE)
-        self._are_asked = any(rule.limit or rule.full for rule in catalog.rules.rules)
+        self._catalog = catalog
         self.channels = Table(CHANNEL, "channel")
         self.open: dict[int, list[Alert]] = {}  # by series row
 
     def __call__(self, frame: Frame) -> list[Alert]:
-        if not self._are_asked and not self.open:
+        if not self.open and not any(policy.limit or policy.full for policy in self._catalog.policies):
             return []
         catalog, changes = self._catalog, np.empty(len(KINDS) * len(frame.value), CHANGE)
-        if len(self._rules) < len(catalog.policies):
-            self._rules = np.array(list(map(_row, catalog.policies)), RULE)
         states = self.channels.reserve(len(catalog.names.channels))
-        count = _watch(states, catalog.channels.rows, self._rules, frame, changes)
+        count = _watch(states, catalog.channels.rows, catalog.table_of(_row, RULE), frame, changes)
         return [event for change in changes[:count] for event in self._events(frame, change)]
 
     def end(self, series: int, channel: str | None, kind: AlertKind | None, ended_ms: int, reason: str) -> list[Alert]:

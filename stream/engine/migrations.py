@@ -89,7 +89,7 @@ def _from_1(stored: Stored) -> None:
 
     learned, stored.unscored = learned_in_1.convert(document, tables)
     learned |= dict.fromkeys(("signs.series", "limits.channels"), np.zeros(0, [("last_ms", "i8")]))
-    document["limit_alerts"] = []
+    document["limit_alerts"], document["steering"] = [], {}
     tables |= learned
     stored.partial |= learned.keys()
 

@@ -1,6 +1,7 @@
 """Which samples the incident logic hears of, and how much each says."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from stream.engine.catalog import Catalog
 from stream.engine.evaluator import Evaluated
 from stream.engine.silence import INPUT
 from stream.events import Alert, Culprit
-from stream.incidents.pulse import BEAT_MS, Pulse, Sign
+from stream.incidents.pulse import BEAT_MS, RULED, Pulse, Sign
 from stream.samples import series_key
 
 # Scores count between these. Those below 1 do too, since many series that are a little off make an incident.
@@ -142,6 +143,7 @@ def find(states: np.ndarray, frame: Frame, judged: Evaluated, found: np.ndarray)
             share = abs(value - expected) / max(abs(value), abs(expected))
             share = min(share, 1.0) if share > 0 else 0.0
             surprise = max(min(score, MOST_SCORE) - LEAST_SCORE, 0.0) * (SMALL_SHARE + (1 - SMALL_SHARE) * share)
+            surprise *= judged.counts[cell] or judged.wrong[sample]
             size = min(max(-math.log(1 - share), LEAST_RATIO), MOST_RATIO)
             worse = _gets_worse(state, time_ms, size)
             if state.wrong >= LASTING_SAMPLES:
@@ -173,8 +175,10 @@ class Signs:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog, self.series = catalog, Table(STATE, "series")
 
-    def of_scores(self, frame: Frame, judged: Evaluated, alerts: dict[int, Alert]) -> Pulse:
-        """`alerts` are the events of these samples, by sample."""
+    def of_scores(
+        self, frame: Frame, judged: Evaluated, alerts: dict[int, Alert], is_repeat: Callable[[int, str, float], bool]
+    ) -> Pulse:
+        """`alerts` are the events of these samples, by sample. `is_repeat` knows the faults that were called real."""
         catalog, found = self._catalog, np.empty(len(frame.series), FOUND)
         found = found[: find(self.series.reserve(len(catalog.names.series)), frame, judged, found)]
         time_ms = frame.time_ms
@@ -191,12 +195,15 @@ class Signs:
                 pulse.births.append((at_ms, key))
                 if not (fresh or alerting):
                     continue
-            urgency: Any = "rule" if alerting and policy.page == "always" else "outage" if outage else ""
-            sign = Sign(at_ms, key, "anomaly", fresh, lasting, alerting, urgency, good_for_ms, since_ms)
+            channel = catalog.names.channels[frame.channel.item(cell)]
+            value, expected = frame.value.item(cell), judged.expected.item(cell)
+            is_asked_for = alerting and (policy.page == "always" or is_repeat(row, channel, value - expected))
+            urgency: Any = "rule" if is_asked_for else "outage" if outage else ""
+            sign = Sign(
+                at_ms, key, "anomaly", fresh, lasting, alerting, urgency, good_for_ms, since_ms, channel=channel
+            )
             sign.severity, sign.runbook, sign.is_worse = policy.severity, policy.runbook, worse
-            sign.channel = catalog.names.channels[frame.channel.item(cell)]
             if worse:
-                value, expected = frame.value.item(cell), judged.expected.item(cell)
                 culprit = Culprit(sign.channel, value, expected, judged.lower.item(cell), judged.upper.item(cell), 1.0)
                 sign.summary = summaries.worse(key, culprit)
             if alert := alerts.get(sample):
@@ -218,14 +225,14 @@ class Signs:
                 key=series_key(alert.name, alert.labels),
                 kind=alert.kind,
                 alerting=is_firing,
-                urgency="rule" if alert.kind != "no_data" or page == "always" or alert.name == INPUT else "",
+                urgency="rule" if alert.kind in RULED or page == "always" or alert.name == INPUT else "",
                 since_ms=alert.started_at,
                 ended_ms=alert.ended_at,
                 end_reason=alert.end_reason,
                 summary=alert.summary if is_firing else "",
                 severity=alert.severity,
                 runbook=alert.runbook,
-                channel=alert.channels[0].channel if alert.kind in ("limit", "forecast") else "",
+                channel=alert.channels[0].channel if alert.kind in RULED else "",
             )
             pulse.signs.append(sign)
         return pulse

@@ -29,7 +29,7 @@ def _band(culprit: Culprit) -> str:
     return " to ".join(_number(bound, (culprit.upper - culprit.lower) / 3) for bound in (culprit.lower, culprit.upper))
 
 
-def _duration(span_ms: float) -> str:
+def duration(span_ms: float) -> str:
     unit, unit_ms = next((pair for pair in UNITS if span_ms >= 2 * pair[1]), UNITS[-1])
     return f"{round(span_ms / unit_ms)} {unit}"
 
@@ -39,7 +39,7 @@ def _subject(name: str, labels: dict[str, str], culprit: Culprit) -> str:
 
 
 def _fault(culprit: Culprit, cause: int, usual: Any, alone: bool) -> str:
-    value, offset, lasted = _value(culprit.value, culprit), float(usual["offset"]), _duration(usual["lasted_ms"])
+    value, offset, lasted = _value(culprit.value, culprit), float(usual["offset"]), duration(usual["lasted_ms"])
     if cause == STUCK:
         return f"is stuck at {culprit.value:.15g}"
     if cause == LIVELINESS:
@@ -79,13 +79,13 @@ def past_limit(name: str, labels: dict[str, str], culprit: Culprit) -> str:
 
 def filling(name: str, labels: dict[str, str], culprit: Culprit, due_ms: float) -> str:
     value, full = _number(culprit.value, abs(culprit.value - culprit.expected) / 10 or 1), f"{culprit.expected:.15g}"
-    outlook = f"will reach {full} in about {_duration(due_ms)}" if due_ms else f"has reached {full}"
+    outlook = f"will reach {full} in about {duration(due_ms)}" if due_ms else f"has reached {full}"
     return f"{_subject(name, labels, culprit)} is {value}, and {outlook}"
 
 
 def resolved(alert: Alert, worst_ms: int) -> str:
-    culprit, lasted = alert.channels[0], _duration((alert.ended_at or alert.started_at) - alert.started_at)
-    when = f"{_duration(worst_ms - alert.started_at)} in" if worst_ms > alert.started_at else "at the start"
+    culprit, lasted = alert.channels[0], duration((alert.ended_at or alert.started_at) - alert.started_at)
+    when = f"{duration(worst_ms - alert.started_at)} in" if worst_ms > alert.started_at else "at the start"
     return (
         f"{_subject(alert.name, alert.labels, culprit)} {ENDINGS[alert.end_reason or '']} after {lasted}; at its worst,"
         f" {when}, it was {_value(culprit.value, culprit)}, expected {_band(culprit)}"

@@ -37,6 +37,7 @@ class Case(msgspec.Struct):
     members: list[Member] = []
     end_reason: EndReason = "recovered"
     told: Incident | None = None
+    acknowledged_by: str | None = None
     listed: int = 0  # of its members, by `newcomers`
 
     def event(self, now_ms: int, is_last: bool = False) -> Incident | None:
@@ -45,7 +46,11 @@ class Case(msgspec.Struct):
         keys = list(dict.fromkeys(member.sign.key for member in ranked))
         series = [Suspect(*locate(key)[:2]) for key in keys[:LISTED_SERIES]]
         severity: Severity = max((member.opening.severity for member in ranked), key=get_args(Severity).index)
-        is_alike = told and (series[0], severity) == (told.series[0], told.severity)
+        is_alike = told and (series[0], severity, self.acknowledged_by) == (
+            told.series[0],
+            told.severity,
+            told.acknowledged_by,
+        )
         if told and is_alike and len(keys) < GROWTH * told.series_count and not is_last:
             return None
         identity = b"%d %b %b" % (self.fired_ms, keys[0], ranked[0].sign.kind.encode())
@@ -54,12 +59,13 @@ class Case(msgspec.Struct):
             state="updated" if told else "firing",
             started_at=told.started_at if told else min(self.fired_ms, ranked[0].opening.since_ms),
             fired_at=self.fired_ms,
-            updated_at=now_ms,
+            updated_at=max(now_ms, told.updated_at + 1) if told else now_ms,
             labels=shared_labels(keys),
             series=series,
             series_count=len(keys),
             severity=severity,
             runbook=next((member.opening.runbook for member in ranked if member.opening.runbook), None),
+            acknowledged_by=self.acknowledged_by,
             summary=_summary(ranked, keys),
         )
         return self.told

@@ -40,6 +40,7 @@ class Report(msgspec.Struct, array_like=True):
             *(("beats", beat, 0) for beat in sorted(set(pulse.beats))),
             *(("warm_beats", beat, 0) for beat in sorted(set(pulse.warm_beats))),
             *(("deaths", key, len(key)) for key in pulse.deaths),
+            *(("decisions", one, len(one.acknowledged_by or "")) for one in pulse.decisions),
         )
         for field, item, item_bytes in items:
             if size and size + item_bytes > PIECE_BYTES:
@@ -78,7 +79,8 @@ class Pacer:
         due = [pace.leads.pop(second) for second in list(pace.leads) if second * 1000 <= pace.horizon_ms - GRACE_MS]
         if due:
             pace.lead_ms = max(due if pace.lead_ms is None else [*due, pace.lead_ms])
-        return [] if pace.lead_ms is None else self.tracker.advance(pace.horizon_ms - GRACE_MS + pace.lead_ms)
+        events = [] if pace.lead_ms is None else self.tracker.advance(pace.horizon_ms - GRACE_MS + pace.lead_ms)
+        return events + [event for decision in report.pulse.decisions for event in self.tracker.decide(decision)]
 
     def _in_time(self, report: Report) -> Pulse:
         """A clock that runs ahead must not drag the deployment's time along, nor make its own signs wait."""

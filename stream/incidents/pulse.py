@@ -7,6 +7,7 @@ import msgspec
 from stream.events import AlertKind, EndReason, Severity
 
 BEAT_MS = 60_000
+RULED = "limit", "forecast"
 
 type Subject = tuple[bytes, AlertKind, str]
 
@@ -38,6 +39,14 @@ class Sign(msgspec.Struct, array_like=True, gc=False):
         return self.key, self.kind, "" if self.kind == "anomaly" else self.channel
 
 
+class Decision(msgspec.Struct, array_like=True):
+    """A person has taken an incident, or ended it."""
+
+    incident: str
+    acknowledged_by: str | None = None
+    end_reason: EndReason | None = None
+
+
 class Pulse(msgspec.Struct, array_like=True):
     signs: list[Sign] = []
     births: list[tuple[int, bytes]] = []  # the time and the key of each series that is new
@@ -45,6 +54,7 @@ class Pulse(msgspec.Struct, array_like=True):
     latest_ms: int = 0  # the time of the latest sample
     deaths: list[bytes] = []  # of series that were born, and are now forgotten
     warm_beats: list[int] = []  # the minutes that have samples of series past their warm-up
+    decisions: list[Decision] = []
 
     def extend(self, other: Pulse) -> None:
         self.signs += other.signs
@@ -53,3 +63,4 @@ class Pulse(msgspec.Struct, array_like=True):
         self.latest_ms = max(self.latest_ms, other.latest_ms)
         self.deaths += other.deaths
         self.warm_beats += other.warm_beats
+        self.decisions += other.decisions

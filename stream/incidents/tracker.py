@@ -15,7 +15,7 @@ from stream.incidents.background import Background
 from stream.incidents.case import Case, Member, strength_of_places
 from stream.incidents.census import Census
 from stream.incidents.places import locate
-from stream.incidents.pulse import BEAT_MS, Pulse, Sign, Subject
+from stream.incidents.pulse import BEAT_MS, RULED, Decision, Pulse, Sign, Subject
 
 # Signs are weighed together in steps of this length, once a step is over.
 STEP_MS = 10_000
@@ -38,7 +38,7 @@ HOLDING_SHARE = 0.4
 # A fault counts towards the background, so that a habit is learned, but for no more than this times the threshold.
 LEARNED_EXCESS = 1.5
 MOST_CASES, MOST_MEMBERS = 100, 250_000
-RULED = "limit", "forecast"
+CUT_SHORT = "suspended", "dismissed"
 
 type Item = tuple[int, bool | bytes | Sign]  # a time, with whether its beat is warm, a birth or a sign
 
@@ -78,7 +78,21 @@ class Tracker:
         for key in pulse.deaths:
             self._background.series = max(self._background.series - 1, 0)
             self._census.remove(key)
-        self._state.waiting.extend(msgspec.structs.replace(pulse, deaths=[]))
+        self._state.waiting.extend(msgspec.structs.replace(pulse, deaths=[], decisions=[]))
+
+    def decide(self, decision: Decision) -> list[Incident]:
+        for case in self._cases:
+            if case.told and case.told.id == decision.incident:
+                now_ms = max(self._state.now_ms or 0, case.told.updated_at + 1)
+                if decision.end_reason:
+                    case.held_ms, case.end_reason = now_ms, decision.end_reason
+                    for member in case.members:
+                        if own := self._current.get(member.sign.subject):
+                            own.sign = msgspec.structs.replace(own.sign, fresh=0.0)
+                    return [self._close(case, now_ms)]
+                case.acknowledged_by = decision.acknowledged_by
+                return list(filter(None, [case.event(now_ms)]))
+        return []
 
     def finish(self) -> list[Incident]:
         """Nothing more will come."""
@@ -262,7 +276,8 @@ class Tracker:
             case.held_ms, case.end_reason = now_ms, "recovered"
         elif lasting:
             case.end_reason = "new_normal"
-        return now_ms - case.held_ms > CALM_MS
+        # What a person has ended needs no time to prove calm.
+        return now_ms - case.held_ms > CALM_MS or (case.end_reason in CUT_SHORT and not alerting)
 
     def _close(self, case: Case, now_ms: int) -> Incident:
         self._cases[:] = [other for other in self._cases if other is not case]

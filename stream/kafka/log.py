@@ -1,5 +1,6 @@
 """The records of the samples topic as bytes: a version byte, then one msgpack value."""
 
+import math
 from collections.abc import Iterator
 
 import msgspec
@@ -7,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from detectors.errors import TocsinError
-from stream.records import Block, Part, Record, Switch, Tick
+from stream.records import Act, Ask, Block, Part, Record, Switch, Teach, Tick
 from stream.samples import Samples
 from stream.texts import Texts
 
-FORMAT_VERSION = 1
+# Blocks, ticks and switches are as in format 1, and say so.
+FORMAT_VERSION = 2
 # Widest first, so that each stays aligned.
 _COLUMNS = {"time_ms": "<i8", "value": "<f8", "origin": "<i8", "series": "<i4", "channel": "<i4", "counter": "u1"}
 _CELL_BYTES = sum(np.dtype(dtype).itemsize for dtype in _COLUMNS.values())
@@ -41,6 +43,24 @@ class _Switch(msgspec.Struct, tag=2, array_like=True):
     switch: Switch
 
 
+class _Act(msgspec.Struct, tag=3, array_like=True):
+    act: Act
+
+
+class _Ask(msgspec.Struct, tag=4, array_like=True):
+    ask: Ask
+
+
+class _Array(msgspec.Struct, array_like=True):
+    shape: tuple[int, ...]
+    body: bytes  # zstd
+
+
+class _Teach(msgspec.Struct, tag=5, array_like=True):
+    lesson: dict[str, _Array]
+    id: str
+
+
 class _AnyFormat(msgspec.Struct, array_like=True):
     """How a record starts in every format, later ones included."""
 
@@ -49,22 +69,31 @@ class _AnyFormat(msgspec.Struct, array_like=True):
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(_Block | _Tick | _Switch).decode
+_decode = msgspec.msgpack.Decoder(_Block | _Tick | _Switch | _Act | _Ask | _Teach).decode
 _decode_any = msgspec.msgpack.Decoder(_AnyFormat).decode
 _decode_names = msgspec.msgpack.Decoder(tuple[bytes, bytearray, list[str]]).decode
 
 
 def encode_record(record: Record) -> bytes:
-    stored: _Block | _Tick | _Switch
-    if isinstance(record, Block):
-        samples = record.samples
-        columns = [np.ascontiguousarray(getattr(samples, name), dtype).data for name, dtype in _COLUMNS.items()]
-        names = samples.keys.sizes.astype("<u4").data, samples.keys.content.data, samples.channels
-        body = b"".join([*columns, _encode(names)])
-        stored = _Block(record.parts, len(body), _ZSTD.compress(body, asbytes=True))
-    else:
-        stored = _Tick(record) if isinstance(record, Tick) else _Switch(record)
-    return bytes([FORMAT_VERSION]) + _encode(stored)
+    match record:
+        case Block(samples, parts):
+            columns = [np.ascontiguousarray(getattr(samples, name), dtype).data for name, dtype in _COLUMNS.items()]
+            names = samples.keys.sizes.astype("<u4").data, samples.keys.content.data, samples.channels
+            body = b"".join([*columns, _encode(names)])
+            return b"\1" + _encode(_Block(parts, len(body), _ZSTD.compress(body, asbytes=True)))
+        case Tick():
+            return b"\1" + _encode(_Tick(record))
+        case Switch():
+            return b"\1" + _encode(_Switch(record))
+        case Act():
+            return b"\2" + _encode(_Act(record))
+        case Ask():
+            return b"\2" + _encode(_Ask(record))
+        case Teach(identity, lesson):
+            arrays = {
+                name: _Array(one.shape, _ZSTD.compress(one.tobytes(), asbytes=True)) for name, one in lesson.items()
+            }
+            return b"\2" + _encode(_Teach(arrays, identity))
 
 
 def encode_within(block: Block, limit_bytes: int) -> Iterator[bytes]:
@@ -91,14 +120,22 @@ def decode_record(data: bytes) -> Record:
             raise NewerFormat(
                 f"the samples topic holds format {data[0]}; this tocsin reads {FORMAT_VERSION}: upgrade it"
             )
-        if not data or data[0] != FORMAT_VERSION:
+        if not data or not 1 <= data[0] <= FORMAT_VERSION:
             raise ValueError("it has no format version")
-        stored = _decode(memoryview(data)[1:])
-        if not isinstance(stored, _Block):
-            return stored.tick if isinstance(stored, _Tick) else stored.switch
-        return Block(_samples_of(stored), stored.parts)
+        match stored := _decode(memoryview(data)[1:]):
+            case _Block():
+                return Block(_samples_of(stored), stored.parts)
+            case _Teach():
+                return Teach(stored.id, {name: _array_of(one) for name, one in stored.lesson.items()})
+        return msgspec.structs.astuple(stored)[0]
     except (ValueError, OSError, RecursionError, msgspec.DecodeError) as error:
         raise LogError(f"not a record of the samples topic: {error}") from None
+
+
+def _array_of(stored: _Array) -> np.ndarray:
+    if not 0 <= (size := math.prod(stored.shape)) <= _MAX_BODY_BYTES:
+        raise ValueError("its size is out of range")
+    return np.frombuffer(_ZSTD.decompress(stored.body, size), np.uint8).reshape(stored.shape)
 
 
 def _samples_of(stored: _Block) -> Samples:

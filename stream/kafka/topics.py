@@ -29,6 +29,8 @@ class Topics(NamedTuple):
     incidents: str
     members: str
     excerpts: str
+    control: str
+    replies: str
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -78,6 +80,8 @@ def own_configs(settings: Settings) -> dict[str, dict[str, str]]:
         topics.alerts: _kept_for(timedelta(days=90)),
         topics.rejected: _kept_for(timedelta(days=7)),
         topics.layout: {"cleanup.policy": "compact"},
+        topics.control: _kept_for(timedelta(milliseconds=-1)),  # for ever
+        topics.replies: _kept_for(timedelta(days=1)),
         topics.pulses: _kept_for(timedelta(days=7)),
         topics.incidents: _kept_for(timedelta(days=90)),
         topics.members: _kept_for(timedelta(days=90)) | _AT_MOST_256_MB,
@@ -94,7 +98,7 @@ def ensure_topics(settings: Settings, configs: Mapping[str, Mapping[str, str]]) 
             brokers = len(admin.describe_cluster()["brokers"])
             replication = settings.replication_factor or min(DEFAULT_REPLICATION, brokers)
             single = {topics.alerts, topics.rejected, topics.layout, topics.pulses, topics.incidents}
-            single |= {topics.members, topics.excerpts}
+            single |= {topics.members, topics.excerpts, topics.control, topics.replies}
             wanted = {
                 topic: {
                     "num_partitions": 1 if topic in single else settings.partitions,

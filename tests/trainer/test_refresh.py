@@ -169,7 +169,7 @@ def test_the_schedule_outlives_failed_rounds_and_retries_them_sooner(monkeypatch
 
     monkeypatch.setattr(trainer, "time", clock)
     with pytest.raises(KeyboardInterrupt):
-        trainer.on_schedule(round_of, ["a", "b"], 3600)
+        trainer.on_schedule(round_of, lambda: ["a", "b"], 3600)
     assert rounds == {"a": [0, 600, 1200, 4800], "b": [0, 3600]}
 
 

@@ -13,6 +13,10 @@ Prefix = Annotated[
 Topics = Annotated[
     list[str] | None, typer.Option("--topic", metavar="NAME", help="An input topic; may be repeated. Default: metrics.")
 ]
+Series = Annotated[str, typer.Argument(help="A name with labels, such as 'queue_*{host=mq-2}', where * is any text.")]
+Labels = Annotated[list[str] | None, typer.Option("--label", metavar="LABEL=PATTERN", help="May be repeated.")]
+By = Annotated[str | None, typer.Option(metavar="NAME", help="Who does this. Default: your user name.")]
+Why = Annotated[str, typer.Option(metavar="TEXT", help="A note for `tocsin actions`.")]
 Detector = Annotated[str | None, typer.Option(metavar="NAME", help="The detector. Default: cs-lstm.")]
 Files = Annotated[
     list[Path], typer.Argument(metavar="FILE", help="Files or folders of metrics; `-` is standard input.")

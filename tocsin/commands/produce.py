@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from detectors.errors import TocsinError
 from stream.files.options import FileOptions
 from tocsin.commands.console import note
 from tocsin.commands.file_options import with_file_options
@@ -24,8 +25,10 @@ def produce(
     if speed is not None and not speed > 0:
         raise typer.BadParameter("must be above 0", param_hint="--speed")
     from stream.files.reader import read
+    from stream.kafka.topics import match_inputs
     from stream.logs import configure_logs
     from stream.settings import load_settings
+    from tocsin.control.lateness import Lateness
     from tocsin.sending import native_topic, send
 
     settings = load_settings(config, bootstrap=bootstrap)
@@ -33,5 +36,17 @@ def produce(
     topic = topic or native_topic(settings)
     chunks = read(files, file_options, on_note=note)
     # The first chunk comes when every file has been parsed: a bad one is reported before anything is created or sent.
-    count = send(settings, topic, chain(list(islice(chunks, 1)), chunks), speed)
+    lateness = Lateness(settings)
+    watched = lateness.watch(chunks) if topic in match_inputs(settings, [topic]) else chunks
+    count = send(settings, topic, chain(list(islice(watched, 1)), watched), speed)
     print(f"Sent {count:,} samples to {topic}")
+    if lateness.late:
+        share = (
+            "none of them is scored" if lateness.late == lateness.values else f"{lateness.late:,} values are not scored"
+        )
+        text = (
+            f"{share}: the pipeline has had later samples of their series. `tocsin backfill` teaches it their history."
+        )
+        if lateness.late == lateness.values:
+            raise TocsinError(text)
+        note(text)

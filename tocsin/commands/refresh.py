@@ -32,12 +32,16 @@ def refresh(
         config, bootstrap=bootstrap, prefix=prefix, detector=detector, model_store=model_store, refresh_every=every
     )
     configure_logs(settings.log_format, settings.log_level)
-    groups = [chosen_group(group, settings.rules().groups())] if group else list(settings.rules().groups())
     if settings.refresh_every.total_seconds() < 1:
         raise TocsinError("refresh_every must be at least 1s")
 
     from trainer import refresh as trainer
+    from trainer.feedback import as_told
     from trainer.judge import TooLittleHistory
+
+    def groups() -> list[str]:
+        in_force = as_told(settings)[0].rules().groups()
+        return [chosen_group(group, in_force)] if group else list(in_force)
 
     def round_of(group: str) -> None:
         try:
@@ -51,7 +55,7 @@ def refresh(
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
             trainer.on_schedule(round_of, groups, settings.refresh_every.total_seconds())
-    elif len(groups) == 1:
-        round_of(groups[0])
-    elif failed := [group for group in groups if not trainer.attempt(round_of, group)]:
+    elif len(chosen := groups()) == 1:
+        round_of(chosen[0])
+    elif failed := [group for group in chosen if not trainer.attempt(round_of, group)]:
         raise TocsinError(f"refresh failed for {', '.join(failed)}")

@@ -123,4 +123,5 @@ def _of_alert(entry: Entry[Alert]) -> tuple[dict[str, str], dict[str, Any]]:
 
 def _of_incident(entry: Entry[Incident]) -> tuple[dict[str, str], dict[str, Any]]:
     annotations = {"series": notice.facts(entry)["Look first at"], "series_count": entry.event.series_count}
+    annotations["acknowledged_by"] = entry.event.acknowledged_by
     return {"alertname": "MetricIncident", "incident_id": entry.event.id}, annotations

@@ -64,7 +64,6 @@ def store_marks(settings: Settings, name: str, marks: Mapping[int, Mark]) -> Non
 
 class Feed(Receiver):
     batch: ClassVar[int] = BATCH_ALERTS
-    hears_updates: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -143,13 +142,17 @@ class Feed(Receiver):
             finally:
                 self._sending = set()
 
+    def _is_change(self, entry: Entry[Any]) -> bool:
+        """Whether the receiver wants this update of what it has been told of."""
+        return False
+
     def _is_routed(self, entry: Entry[Any]) -> bool:
         return self._route.takes(entry.event.severity, suspects(entry.event)[0].labels)
 
     def _is_news(self, entry: Entry[Any]) -> bool:
         identity = entry.event.id
         if identity in self._told:
-            return self.hears_updates or not entry.is_firing
+            return self._is_change(entry) or not entry.is_firing
         return identity in self._sending or (self._is_routed(entry) and not self._freshness.ended_long_ago(entry))
 
     def _done(self, entry: Entry[Any]) -> None:

@@ -23,6 +23,7 @@ def facts(entry: Entry[Any]) -> dict[str, str]:
         "Where": ", ".join(f"{label}={text}" for label, text in event.labels.items()),
         "Since": rfc3339(event.started_at),
         "Look first at": ", ".join(describe(one.name, one.labels) for one in suspects(event)[:NAMED_SERIES]),
+        "Id": event.id,
     }
     return {title: text for title, text in found.items() if text}
 

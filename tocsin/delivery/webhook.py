@@ -14,9 +14,11 @@ FORMAT_VERSION = 1
 
 class Webhook(Feed):
     kind = "the webhook"
-    hears_updates = True
     # The alerts that go with an incident's start or end.
     alerts_of: Callable[[Entry[Incident]], list[Alert]] = staticmethod(lambda _: [])
+
+    def _is_change(self, entry: Entry[Any]) -> bool:
+        return True
 
     def _body(self, entries: list[Entry[Any]]) -> dict[str, Any]:
         alerts, incidents = dict[str, Alert](), list[Incident]()

@@ -32,12 +32,13 @@ def life():
     return first, grown, replace(grown, state="resolved", ended_at=now_ms(), end_reason="recovered")
 
 
-def told(kind, route=EVERYTHING, alerts=(), status=200):
+def told(kind, route=EVERYTHING, alerts=(), status=200, events=None):
     """A feed is started anew for each event, as after a kill."""
+    events = events or life()
 
     async def tell(url):
         async with aiohttp.ClientSession() as session:
-            marks, events, known = {}, life(), Ledger(Alert)
+            marks, known = {}, Ledger(Alert)
             common = url, session, Freshness(15 * MINUTE_MS), SETTINGS
             for alert in alerts:
                 known.add(alert, Place(0, 0, now_ms()))
@@ -98,3 +99,11 @@ def test_a_route_for_other_labels_hears_nothing():
 def test_a_wrong_pagerduty_key_drops_no_page():
     with pytest.raises(Undelivered, match="400"):
         told(PagerDuty, Route(name="pager", pagerduty_key="wrong"), status=400)
+
+
+def test_pagerduty_hears_of_an_acknowledgement():
+    first, grown, ended = life()
+    taken = replace(grown, updated_at=grown.updated_at + 1, acknowledged_by="ana")
+    messages = told(PagerDuty, Route(name="pager", pagerduty_key="key"), events=[first, grown, taken, ended])
+    assert [message["event_action"] for message in messages] == ["trigger", "acknowledge", "resolve"]
+    assert len({message["dedup_key"] for message in messages}) == 1

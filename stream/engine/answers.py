@@ -1,0 +1,106 @@
+"""An engine's answers to questions. They change nothing."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from stream.control.actions import Selector
+from stream.control.questions import Explanation, Reply
+from stream.engine import summaries
+from stream.engine.alert_state import PENDING, SEATS
+from stream.engine.catalog import Catalog
+from stream.rules import Policy, Rules
+from stream.samples import parse_key
+
+if TYPE_CHECKING:
+    from stream.engine.steering import Steering
+
+MOST_NAMES, MOST_EXAMPLES, MOST_EXPLAINED = 2000, 20, 5
+WARM_UP_SAMPLES = 25
+
+
+def count(question: str, catalog: Catalog, series: Selector, rows: np.ndarray) -> Reply:
+    reply = Reply(question, len(rows))
+    if not len(rows):
+        keys, by_name = list(filter(None, catalog.names.series)), Selector(series.name)
+        reply.names = [name[:200] for name in islice(dict.fromkeys(parse_key(key).name for key in keys), MOST_NAMES)]
+        reply.examples = list(islice(filter(by_name.matches_key, keys), MOST_EXAMPLES))
+    return reply
+
+
+def preview(question: str, catalog: Catalog, rules: Rules) -> Reply:
+    """Of the series that it knows, which those that are ignored now are not among."""
+    changed, differences = Counter[str](), dict[tuple[int, int], set[str]]()
+    by_channel = any(rule.channel is not None for rule in (*rules.rules, *catalog.rules.rules))
+    touched = 0
+    for row, key in enumerate(catalog.names.series):
+        if key:
+            series, keys = parse_key(key), set[str]()
+            for channel in (None, *(catalog.channels_of(row) if by_channel else ())):
+                old, new = (one.policy(series.name, series.labels, channel) for one in (catalog.rules, rules))
+                if (pair := (id(old), id(new))) not in differences:
+                    differences[pair] = {
+                        name for name in Policy.model_fields if getattr(old, name) != getattr(new, name)
+                    }
+                keys |= differences[pair]
+            changed.update(keys)
+            touched += bool(keys)
+    return Reply(question, touched, counts=dict(sorted(changed.items())))
+
+
+def explanations(steering: Steering, rows: np.ndarray) -> list[Explanation]:
+    keys = steering.catalog.names.series
+    first = sorted(rows.tolist(), key=keys.__getitem__)[:MOST_EXPLAINED]
+    return [Explanation(keys[row], list(_sentences(steering, row))) for row in first]
+
+
+def _moment(time_ms: int) -> str:
+    return f"{np.datetime64(time_ms // 1000, 's')}Z"
+
+
+def _sentences(steering: Steering, row: int) -> Iterator[str]:
+    catalog, judged = steering.catalog, steering.verdicts.state.judged.get(row, [])
+    series, policy, tables = parse_key(catalog.names.series[row]), catalog.policy(row), steering.evaluator.reserve()
+    channels, order = catalog.channels_of(row), steering.order.series.reserve(row + 1)[row]
+    baseline, state = (
+        steering.baseline.channels[["count", "born_ms", "last_ms"]][list(channels.values())],
+        tables.series[row],
+    )
+    learned, last_ms = int(baseline["count"].max()), int(order["last_ms"])
+    if learned:
+        age = summaries.duration(baseline["last_ms"].max() - baseline["born_ms"][baseline["count"] > 0].min())
+        yield f"It has learned from {learned:,} samples over {age}."
+    yield f"Its latest sample is of {_moment(last_ms)}." if order["count"] else "It has had no live sample yet."
+    if not state["warm"]:
+        yield f"It is warming up, which takes {WARM_UP_SAMPLES} samples. Until then only `limit` and `full` can alert."
+    for action, silence in steering.muting.silences_of(series.name, series.labels).items():
+        resting = "" if silence.learns else ", and learns nothing"
+        yield f"It is silenced until {_moment(silence.until_ms)} by action {action}{resting}."
+    if any(window.covers(np.array([last_ms]))[0] for window in policy.maintenance):
+        yield "It is in maintenance, where it raises nothing and learns nothing."
+    if policy.gate and steering.intake.tables()["framing.gates"].reserve(row + 1)["closed"][row]:
+        yield f"Its gate on {policy.gate.channel} is closed, so it raises nothing and learns nothing."
+    for one in judged[-MOST_EXPLAINED:]:
+        effect = {"fine": "the like of it is quiet", "real": "a repeat pages", "normal": "it is the new normal"}
+        yield (
+            f"Alert {one.alert}, with {one.channel} {one.deviation:+.4g} from the expected, was called {one.verdict}"
+            f" by action {one.action}: {effect[one.verdict]}."
+        )
+    own = [alert for alert in steering.all_open() if (alert.name, alert.labels) == (series.name, series.labels)]
+    for alert in own:
+        if alert.id in steering.muting.state.hidden:
+            yield f"It would be alerting otherwise: {alert.summary}."
+        else:
+            yield f"It is alerting ({alert.id}) since {_moment(alert.started_at)}: {alert.summary}."
+    if (tables.alerts["phase"][row * SEATS : (row + 1) * SEATS] == PENDING).any():
+        yield "It is unusual, and has not been so for `fire_after` yet."
+    elif state["warm"] and not own and state["score"] >= 1:
+        yield (
+            f"It is not alerting, though its latest score is {state['score']:.2f}: `direction`, a minimum deviation or"
+            " feedback excuses this deviation, or the like of it has come at this hour on the last days."
+        )
+    elif state["warm"] and not own:
+        yield f"It is not alerting: its latest score is {state['score']:.2f}, and an alert takes 1."

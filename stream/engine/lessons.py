@@ -1,0 +1,111 @@
+"""What one engine has learned from history, for another to take over, channel by channel."""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from detectors.baseline.day import DAY_MS
+from detectors.baseline.profiles import KEPT_DAYS
+from detectors.table import Table
+from stream.engine import alert_state, seats, snapshot
+from stream.engine.catalog import Catalog
+from stream.texts import Texts
+
+LESSON_BYTES = 700_000  # before compression, so that any lesson fits in a record
+BASELINE, RELATIONS, ORDER = "baseline.channels", "baseline.relations", "order.series"
+# The tables that hold what was learned, each with its fields that are about the present instead, and stay.
+TAUGHT: dict[str, set[str]] = {
+    BASELINE: set(),
+    "baseline.tracks": set(),
+    RELATIONS: {"series"},
+    "evaluator.series": {"is_real", *(name for name, _ in seats.FIELDS)} - {"born_ms"},
+    "evaluator.channels": set(np.dtype(alert_state.CHANNEL_FIELDS).names or ()),
+    "evaluator.errors": set(),
+    "cs-lstm.guesses": set(),
+}
+
+
+class _Channel(msgspec.Struct, array_like=True):
+    key: str
+    name: str
+    company: int  # a checksum of the names of its series' channels
+    is_first: bool
+
+
+class Adopted(NamedTuple):
+    series: np.ndarray  # the row of each channel's series
+    channels: np.ndarray
+
+
+def _company(catalog: Catalog, series: int) -> int:
+    return zlib.crc32("\0".join(sorted(catalog.channels_of(series))).encode())
+
+
+def write(catalog: Catalog, tables: dict[str, Table], series: Iterable[int]) -> Iterator[dict[str, np.ndarray]]:
+    """Lessons about these series, in the format of a snapshot. Every table has one entry for each channel."""
+    tables = {name: tables[name] for name in TAUGHT if name in tables}
+    rows, channels = [], []
+    for row in series:
+        key, company = catalog.names.series[row].decode(), _company(catalog, row)
+        for index, (name, channel) in enumerate(catalog.channels_of(row).items()):
+            rows.append((row, channel))
+            channels.append(_Channel(key, name, company, not index))
+    size = sum(table.rows.itemsize * table.rows_each for table in tables.values())
+    step = max(LESSON_BYTES // (size + max((len(one.key + one.name) for one in channels), default=0)), 1)
+    for first in range(0, len(rows), step):
+        owners, own = dict(zip(("series", "channel"), np.array(rows[first : first + step]).T, strict=True)), {}
+        for name, table in tables.items():
+            own[name] = Table(table.rows.dtype)
+            own[name].rows = table.of(owners[table.per or ""])
+        yield snapshot.pack({"channels": channels[first : first + step]}, own)
+
+
+class Lesson:
+    def __init__(self, arrays: dict[str, np.ndarray]) -> None:
+        stored = snapshot.unpack(arrays)
+        self._tables, self._channels = stored.tables, msgspec.convert(stored.document["channels"], list[_Channel])
+        self.has_guesses = "cs-lstm.guesses" in stored.tables
+
+    def rows(self, catalog: Catalog) -> Adopted:
+        """Series and channels that are new get rows. Those that are turned away have negative ones."""
+        keys, names = Texts.of([one.key.encode() for one in self._channels]), [one.name for one in self._channels]
+        distinct, channel = np.unique(np.array(names, object), return_inverse=True)
+        return Adopted(*catalog.rows(keys, distinct.tolist(), np.arange(len(names)), channel))
+
+    def is_news(self, rows: Adopted, baseline: np.ndarray) -> np.ndarray:
+        """Of each channel: whether the lesson begins before all that is known, and more could be known."""
+        taught, news = self._tables[BASELINE], rows.channels >= 0
+        known = baseline[["count", "born_ms", "last_ms"]][rows.channels[news]]
+        is_older = (taught["born_ms"][news] < known["born_ms"]) & (taught["count"][news] > known["count"])
+        news[news] = (known["count"] == 0) | (is_older & (known["last_ms"] - known["born_ms"] < KEPT_DAYS * DAY_MS))
+        return news & (taught["count"] > 0)
+
+    def count_series(self, news: np.ndarray) -> int:
+        """One whose channels fill several lessons counts in the first."""
+        return sum(one.is_first for one, is_news in zip(self._channels, news, strict=True) if is_news)
+
+    def teach(self, catalog: Catalog, tables: dict[str, Table], rows: Adopted, news: np.ndarray, now_ms: int) -> None:
+        order = tables[ORDER].reserve(len(catalog.names.series))
+        is_unheard = order["count"][rows.series] == 0
+        # Relations are between the very channels that they were learned among.
+        companies = {row: _company(catalog, row) for row in set(rows.series[news].tolist())}
+        is_alike = np.array(
+            [companies.get(row) == one.company for row, one in zip(rows.series.tolist(), self._channels, strict=True)]
+        )
+        for name, kept in TAUGHT.items():
+            if name in tables and name in self._tables:
+                table, chosen = tables[name], news & (is_alike | is_unheard) if name == RELATIONS else news
+                table.reserve(
+                    len(catalog.names.series if table.per == "series" else catalog.names.channels) * table.rows_each
+                )
+                places = table.rows_of((rows.series if table.per == "series" else rows.channels)[chosen])
+                taught = self._tables[name][chosen.repeat(table.rows_each)]
+                for field in set(table.rows.dtype.names or ()) - kept:
+                    table.rows[field][places] = taught[field]
+        tables[RELATIONS].rows["series"][rows.channels[news]] = rows.series[news]
+        # So that a series that never goes live expires as any other.
+        unheard = rows.series[(rows.channels >= 0) & is_unheard]
+        order["heard_ms"][unheard] = np.maximum(order["heard_ms"][unheard], max(now_ms, 1))

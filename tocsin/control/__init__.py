@@ -1,0 +1,1 @@
+"""Telling a running deployment what you know."""
