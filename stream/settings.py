@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from collections.abc import Mapping
 from datetime import datetime, time, timedelta
 from difflib import get_close_matches
 from pathlib import Path
@@ -21,7 +22,7 @@ from stream.rules import Duration, Policy, Rule, Rules, milliseconds
 
 DEFAULT_CONFIG = Path("tocsin.toml")
 DEFAULT_MAX_SERIES = 250_000
-RULE_SETTINGS = "detector", "false_alerts_per_week", "rule"
+RULE_SETTINGS = "detector", "false_alerts_per_week", "packs", "rule"
 
 
 class Settings(BaseSettings):
@@ -182,7 +183,7 @@ def _plain(value: Any) -> Any:
     match value:
         case Rule():
             return plain_rule(value)
-        case dict():
+        case Mapping():
             return {key: _plain(inner) for key, inner in value.items()}
         case list() | tuple():
             return list(map(_plain, value))

@@ -2,59 +2,50 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
-from typing import TYPE_CHECKING
+from itertools import chain, islice
 
 import numpy as np
 
 from stream.control.actions import Selector
-from stream.control.questions import Explanation, Reply
+from stream.control.questions import Explain, Explanation, Latest, Preview, Reply
 from stream.engine import summaries
 from stream.engine.alert_state import PENDING, SEATS
 from stream.engine.catalog import Catalog
-from stream.rules import Policy, Rules
+from stream.engine.steering import Steering
+from stream.records import Ask
 from stream.samples import parse_key
-
-if TYPE_CHECKING:
-    from stream.engine.steering import Steering
+from stream.settings import Settings
 
 MOST_NAMES, MOST_EXAMPLES, MOST_EXPLAINED = 2000, 20, 5
 WARM_UP_SAMPLES = 25
 
 
-def count(question: str, catalog: Catalog, series: Selector, rows: np.ndarray) -> Reply:
+def answer(ask: Ask, steering: Steering, settings: Settings) -> Reply:
+    catalog, question = steering.catalog, ask.question
+    if isinstance(question, Preview):
+        changes = catalog.changes_under(settings.with_rules(question.rules).rules())
+        return Reply(ask.id, len(changes), counts=dict(Counter(sorted(chain.from_iterable(changes.values())))))
+    rows = catalog.matching(question.series)
+    if isinstance(question, Latest):
+        order = steering.order.series.reserve(len(catalog.names.series))
+        heard = rows[order["count"][rows] > 0]
+        return Reply(
+            ask.id, latest_ms=dict(zip(catalog.keys.rows[heard], order["last_ms"][heard].tolist(), strict=True))
+        )
+    reply = _count(ask.id, catalog, question.series, rows)
+    if isinstance(question, Explain):
+        first = sorted(rows.tolist(), key=catalog.names.series.__getitem__)[:MOST_EXPLAINED]
+        reply.explanations = [Explanation(catalog.names.series[row], list(_sentences(steering, row))) for row in first]
+    return reply
+
+
+def _count(question: str, catalog: Catalog, series: Selector, rows: np.ndarray) -> Reply:
     reply = Reply(question, len(rows))
     if not len(rows):
         keys, by_name = list(filter(None, catalog.names.series)), Selector(series.name)
         reply.names = [name[:200] for name in islice(dict.fromkeys(parse_key(key).name for key in keys), MOST_NAMES)]
         reply.examples = list(islice(filter(by_name.matches_key, keys), MOST_EXAMPLES))
     return reply
-
-
-def preview(question: str, catalog: Catalog, rules: Rules) -> Reply:
-    """Of the series that it knows, which those that are ignored now are not among."""
-    changed, differences = Counter[str](), dict[tuple[int, int], set[str]]()
-    by_channel = any(rule.channel is not None for rule in (*rules.rules, *catalog.rules.rules))
-    touched = 0
-    for row, key in enumerate(catalog.names.series):
-        if key:
-            series, keys = parse_key(key), set[str]()
-            for channel in (None, *(catalog.channels_of(row) if by_channel else ())):
-                old, new = (one.policy(series.name, series.labels, channel) for one in (catalog.rules, rules))
-                if (pair := (id(old), id(new))) not in differences:
-                    differences[pair] = {
-                        name for name in Policy.model_fields if getattr(old, name) != getattr(new, name)
-                    }
-                keys |= differences[pair]
-            changed.update(keys)
-            touched += bool(keys)
-    return Reply(question, touched, counts=dict(sorted(changed.items())))
-
-
-def explanations(steering: Steering, rows: np.ndarray) -> list[Explanation]:
-    keys = steering.catalog.names.series
-    first = sorted(rows.tolist(), key=keys.__getitem__)[:MOST_EXPLAINED]
-    return [Explanation(keys[row], list(_sentences(steering, row))) for row in first]
 
 
 def _moment(time_ms: int) -> str:

@@ -89,6 +89,20 @@ class Catalog:
         self.series.rows[:] = np.zeros((), SERIES)
         return self.restore(state)
 
+    def changes_under(self, rules: Rules) -> dict[int, set[str]]:
+        """By series row: the keys of its policy, or of a channel's, that these rules would change."""
+        by_channel = self.has_channel_rules or any(rule.channel is not None for rule in rules.rules)
+        changes, differences = dict[int, set[str]](), dict[tuple[int, int], set[str]]()
+        for row, key in enumerate(self.names.series):
+            for channel in (None, *(self.channels_of(row) if by_channel else ())) if key else ():
+                series = parse_key(key)
+                old, new = (one.policy(series.name, series.labels, channel) for one in (self.rules, rules))
+                if (pair := (id(old), id(new))) not in differences:
+                    differences[pair] = {name for name, choice in old if getattr(new, name) != choice}
+                if differences[pair]:
+                    changes[row] = changes.get(row, set()) | differences[pair]
+        return changes
+
     def table_of(self, row_of: Callable[[Policy], Any], dtype: np.dtype) -> np.ndarray:
         """The policies as records, for a compiled loop."""
         if row_of not in self._tables or len(self._tables[row_of]) < len(self.policies):

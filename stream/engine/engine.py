@@ -7,14 +7,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from detectors.base import Forecasts, Frame, Infer, Scorer
+from detectors.base import Forecasts, Frame, Infer
 from detectors.baseline.observer import Baseline
-from detectors.model import Model, ModelError
-from detectors.registry import DEFAULT_DETECTOR, DETECTORS, entry, scorer_class, shipped_model
+from detectors.model import Model
+from detectors.registry import DEFAULT_DETECTOR, DETECTORS, entry
 from detectors.table import Table
-from stream.control import actions
-from stream.control.actions import Action, Feedback, Forget, SetRules, Undo
-from stream.control.questions import Explain, Latest, Preview, Reply
+from stream.control.actions import Action
+from stream.control.questions import Reply
 from stream.engine import alerts, answers, lessons, snapshot, steering
 from stream.engine.catalog import NOT_SERVED, Catalog, Full
 from stream.engine.clock import Clock
@@ -22,6 +21,7 @@ from stream.engine.evaluator import Evaluator
 from stream.engine.expiry import Doomed, Expiry
 from stream.engine.intake import Intake
 from stream.engine.limits import Limits
+from stream.engine.serving import Serving
 from stream.engine.signs import Signs
 from stream.engine.silence import Silence, is_live
 from stream.engine.steering import Steering, for_incidents
@@ -71,7 +71,7 @@ class Engine:
         Series whose policy it does not `serve` are passed over, as are those that the rules ignore or join.
         Its output has `pulses` for the incident logic only if asked. It takes up an action's rules if they `suit`.
         """
-        self._settings, self._infer, self._load_model, self._only_model = settings, infer, load_model, model
+        self._settings = settings
         self._catalog = Catalog(settings.rules(), settings.max_series, settings.channel_limit, serves)
         self._intake, self._baseline = Intake(self._catalog), Baseline(self._catalog.names)
         self._evaluator, self._signs = Evaluator(self._catalog), Signs(self._catalog)
@@ -79,13 +79,14 @@ class Engine:
         self._limits, self._gives_pulses = Limits(self._catalog), pulses
         self._expiry = Expiry(self._catalog, self._intake.order, milliseconds(settings.expire_after))
         parts = self._baseline, self._evaluator, self._signs, self._anomalies, self._limits, self._silence
-        self._steering = Steering(self._catalog, self._intake, *parts, self._tell)
+        self._steering = Steering(
+            self._catalog, self._intake, *parts, self._tell, self._flush, self._remove, self._drop_unserved
+        )
         self._is_lead, self._suits = lead, suits
         self._series = Table(SERIES, "series")
+        self._serving = Serving(self._catalog, self._series, infer, load_model, model)
         self._joins: dict[str, int] = {}  # as the latest tick had them
         self._swept_ms = 0
-        self._scorers: dict[str, Scorer] = {}
-        self._models: dict[str, Model] = {}
         self._output = Output()
         # Keys of series whose samples are rejected, because they make a detector fail. Not part of a snapshot.
         self.set_aside: Container[bytes] = frozenset()
@@ -93,7 +94,7 @@ class Engine:
     @property
     def models(self) -> dict[str, str]:
         """The model that each group has been switched to."""
-        return {group: model.name for group, model in self._models.items()}
+        return {group: model.name for group, model in self._serving.models.items()}
 
     @property
     def max_series(self) -> int:
@@ -155,11 +156,11 @@ class Engine:
                     continue
                 self._score_released()
                 if isinstance(record, Switch):
-                    self._switch(record.group, record.model)
+                    self._serving.switch(record.group, record.model)
                 elif isinstance(record, Act) and record.after == self.acted:
-                    self._output.replies.append(Reply(record.action.id, self._act(record.action)))
+                    self._act(record.action)
                 elif isinstance(record, Ask):
-                    self._output.replies.append(self._answer(record))
+                    self._output.replies.append(answers.answer(record, self._steering, self._settings))
                 elif isinstance(record, Teach):
                     self._output.replies.append(self._learn(record))
         return self._take_output()
@@ -185,75 +186,21 @@ class Engine:
         series = (row for row, key in enumerate(self._catalog.names.series) if key and is_wanted(key))
         return lessons.write(self._catalog, self._tables(), series)
 
-    def _act(self, action: Action) -> int:
-        """Returns how many series it has touched."""
-        steering, deed, catalog = self._steering, action.deed, self._catalog
-        steering.state.acted = action.id
+    def _act(self, action: Action) -> None:
         if self._is_lead and self._gives_pulses:
             self._output.pulses += for_incidents(action)
-        match deed:
-            case SetRules():
-                return self._obey(deed.rules)
-            case actions.Silence():
-                steering.begin_silence(action.id, deed)
-                return len(catalog.matching(deed.series))
-            case Feedback():
-                return steering.judge(action.id, deed)
-            case Forget():
-                self._remove(Doomed(rows := catalog.matching(deed.series)))
-                return len(rows)
-            case Undo() if deed.action in steering.muting.state.silences:
-                return steering.end_silence(deed.action)
-            case Undo():
-                return steering.take_back(deed.action)
-        return 0
+        self._output.replies.append(Reply(action.id, self._steering.take(action, self._rules_of)))
 
-    def _obey(self, document: dict[str, Any]) -> int:
-        catalog, rules = self._catalog, self._settings.with_rules(document).rules()
-        if not self._suits(rules):
-            return 0
-        self._steering.state.rules = document
-        if not (touched := answers.preview("", catalog, rules).series):
-            self._drop_unserved(catalog.obey(rules))
-            return 0
-        # A detector that looks ahead answers what it holds under the rules that it was given it under.
-        self._flush(np.flatnonzero([key and not self._keeps_detector(key, rules) for key in catalog.names.series]))
-        rows = np.arange(len(catalog.names.series))
-        before = self._evaluator.tolerances(rows)["alerts_per_week"]
-        self._drop_unserved(catalog.obey(rules))
-        if len(catalog):
-            # It is fitted again at the next sample.
-            self._evaluator.reserve().series["threshold"][
-                rows[before != self._evaluator.tolerances(rows)["alerts_per_week"]]
-            ] = 0
-        return touched
-
-    def _keeps_detector(self, key: bytes, rules: Rules) -> bool:
-        series = parse_key(key)
-        return len({one.policy(series.name, series.labels).detector for one in (self.rules, rules)}) == 1
-
-    def _answer(self, ask: Ask) -> Reply:
-        catalog, question = self._catalog, ask.question
-        if isinstance(question, Preview):
-            return answers.preview(ask.id, catalog, self._settings.with_rules(question.rules).rules())
-        rows = catalog.matching(question.series)
-        if isinstance(question, Latest):
-            order = self._intake.order.series.reserve(len(catalog.names.series))
-            heard = rows[order["count"][rows] > 0]
-            return Reply(
-                ask.id, latest_ms=dict(zip(catalog.keys.rows[heard], order["last_ms"][heard].tolist(), strict=True))
-            )
-        reply = answers.count(ask.id, catalog, question.series, rows)
-        if isinstance(question, Explain):
-            reply.explanations = answers.explanations(self._steering, rows)
-        return reply
+    def _rules_of(self, document: dict[str, Any]) -> Rules | None:
+        rules = self._settings.with_rules(document).rules()
+        return rules if self._suits(rules) else None
 
     def _learn(self, teach: Teach) -> Reply:
         catalog, lesson = self._catalog, lessons.Lesson(teach.lesson)
         rows = lesson.rows(catalog)
         news = lesson.is_news(rows, self._baseline.channels)
         if lesson.has_guesses and news.any():
-            self._scorer(DEFAULT_DETECTOR).forget(rows.series[news], rows.channels[news])
+            self._serving.scorer(DEFAULT_DETECTOR).forget(rows.series[news], rows.channels[news])
         lesson.teach(catalog, self._tables(), rows, news, self.clock.flow_ms)
         refused = (rows.channels < 0) & (rows.channels != NOT_SERVED)
         counts = {"taught": news.sum(), "known": ((rows.channels >= 0) & ~news).sum(), "refused": refused.sum()}
@@ -277,13 +224,6 @@ class Engine:
                     return
                 self._remove(self._expiry.room_for(full, now_ms))
             self._output.rejections += self._intake.admit(blocks)
-
-    def _switch(self, group: str, name: str) -> None:
-        if self._load_model is not None:
-            try:
-                self._models[group] = self._load_model(name)
-            except ModelError:
-                return  # the loader has said why; the current model keeps serving
 
     def _tick(self, tick: Tick) -> None:
         intake, silence = self._intake, self._silence
@@ -336,7 +276,7 @@ class Engine:
         np.subtract.at(order.series.rows["channel_count"], catalog.owners[channels], 1)
         catalog.remove_channels(channels)
         channels = np.concatenate([channels, catalog.remove(series)])
-        for scorer in self._scorers.values():
+        for scorer in self._serving.scorers.values():
             scorer.forget(series, channels)
         for table in self._own_tables().values():
             if table.per:
@@ -368,36 +308,6 @@ class Engine:
         if events and self._gives_pulses:
             self._output.pulses.append(self._signs.of_alerts(events))
 
-    def _by_model(self, series: np.ndarray) -> Iterator[tuple[Model, np.ndarray]]:
-        """Each model in use, with a mask of the entries of `series` that it serves."""
-        catalog, served = self._catalog, dict[Model, np.ndarray]()
-        policy_of_entry = catalog.series.rows["policy"][series]
-        for index in np.unique(policy_of_entry).tolist() if len(catalog.policies) > 1 else [0]:
-            policy, mask = catalog.policies[index], policy_of_entry == index
-            model = self._only_model or self._models.get(policy.model_group) or shipped_model(policy.detector)
-            if model.manifest.channels:
-                misfits = mask.copy()
-                misfits[mask] = ~self._fits(series[mask], model)
-                shipped = shipped_model(model.manifest.detector)
-                served[shipped], mask = misfits | served.get(shipped, False), mask & ~misfits
-            served[model] = mask | served.get(model, False)
-        return ((model, mask) for model, mask in served.items() if mask.any())
-
-    def _fits(self, series: np.ndarray, model: Model) -> np.ndarray:
-        """Whether each series has the channels that the model was trained on."""
-        rows = self._series.reserve(len(self._catalog.names.series))
-        stamp = model.fingerprint + self._catalog.series.rows["width"][series].astype(np.int64)
-        for row in np.unique(series[rows["checked"][series] != stamp]).tolist():
-            rows["fits"][row] = self._catalog.channels_of(row).keys() >= set(model.manifest.channels)
-        rows["checked"][series] = stamp
-        return rows["fits"][series]
-
-    def _scorer(self, detector: str) -> Scorer:
-        kind = entry(detector).state
-        if kind not in self._scorers:
-            self._scorers[kind] = scorer_class(detector)(self._catalog.names, self._infer)
-        return self._scorers[kind]
-
     def _score_released(self) -> None:
         if self.set_aside and (failing := list(filter(self._is_set_aside, self._intake.released_series()))):
             self._output.rejections += self._intake.turn_away(failing)
@@ -411,7 +321,7 @@ class Engine:
         series = np.unique(self._catalog.owners[channels])
         self._flush(series)
         self._flushed_at(series[-1] + 1)[series] = 0  # more of their samples are about to wait
-        for scorer in self._scorers.values():
+        for scorer in self._serving.scorers.values():
             scorer.forget(channels[:0], channels)
         for table in (*self._baseline.tables().values(), *self._evaluator.tables.values()):
             if table.per == "channel":
@@ -420,8 +330,8 @@ class Engine:
     def _score(self, frame: Frame) -> None:
         self._steering.muting.rest(frame)
         self._announce(self._limits(frame))
-        for model, mask in self._by_model(frame.series):
-            scorer = self._scorer(model.manifest.detector)
+        for model, mask in self._serving.by_model(frame.series):
+            scorer = self._serving.scorer(model.manifest.detector)
             for batch in batches(frame if mask.all() else frame.take(np.flatnonzero(mask))):
                 usual = self._baseline.observe(batch, self._evaluator.tolerances(batch.series))
                 self._publish(scorer.score(batch, usual, model), model)
@@ -441,8 +351,8 @@ class Engine:
         self._flushed_at(series[-1] + 1)[series] = self._intake.order.series.rows["count"][series]
         if self.set_aside:
             series = series[[not self._is_set_aside(row) for row in series.tolist()]]
-        for model, mask in self._by_model(series):
-            forecasts = self._scorer(model.manifest.detector).flush(series[mask].astype(np.int32), model)
+        for model, mask in self._serving.by_model(series):
+            forecasts = self._serving.scorer(model.manifest.detector).flush(series[mask].astype(np.int32), model)
             if forecasts is not None:
                 self._publish(forecasts, model)
 
@@ -485,7 +395,7 @@ class Engine:
 
     def _tables(self) -> dict[str, Table]:
         tables = self._own_tables()
-        for kind, scorer in self._scorers.items():
+        for kind, scorer in self._serving.scorers.items():
             tables |= {f"{kind}.{name}": table for name, table in scorer.tables().items()}
         return tables
 
@@ -502,7 +412,7 @@ class Engine:
             "limit_alerts": list(self._limits.open.items()),
             "steering": self._steering.state,
             "models": self.models,
-            "detectors": [detector for detector in DETECTORS if entry(detector).state in self._scorers],
+            "detectors": [detector for detector in DETECTORS if entry(detector).state in self._serving.scorers],
         }
         arrays = snapshot.pack(document, self._tables())
         return {name: array.copy() for name, array in arrays.items()} if copy else arrays
@@ -515,7 +425,7 @@ class Engine:
         stored = snapshot.unpack(arrays)
         document = stored.document
         self._steering.restore(state := msgspec.convert(document["steering"], steering.State, str_keys=True))
-        if state.rules is not None and self._suits(rules := self._settings.with_rules(state.rules).rules()):
+        if state.rules is not None and (rules := self._rules_of(state.rules)):
             self._catalog.obey(rules)
         else:
             state.rules = None
@@ -529,10 +439,12 @@ class Engine:
         )
         self._limits.open = dict(msgspec.convert(document["limit_alerts"], list[tuple[int, list[Alert]]]))
         for group, name in document["models"].items():
-            self._switch(group, name)
+            self._serving.switch(group, name)
         for detector in document["detectors"]:
             prefix = f"{entry(detector).state}."
-            self._scorer(detector).make_room({name.removeprefix(prefix): rows for name, rows in stored.tables.items()})
+            self._serving.scorer(detector).make_room(
+                {name.removeprefix(prefix): rows for name, rows in stored.tables.items()}
+            )
         snapshot.fill(self._tables(), stored)
         if stored.partial:
             self._baseline.resume()

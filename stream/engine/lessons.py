@@ -25,6 +25,7 @@ TAUGHT: dict[str, set[str]] = {
     "evaluator.channels": set(np.dtype(alert_state.CHANNEL_FIELDS).names or ()),
     "evaluator.errors": set(),
     "cs-lstm.guesses": set(),
+    "framing.counters": {"total", "time_ms", "sender", "known"},
 }
 
 

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from detectors.baseline.observer import Baseline
-from stream.control.actions import Ack, Action, Feedback, Silence
+from stream.control.actions import Ack, Action, Feedback, Forget, SetRules, Silence, Undo
 from stream.engine import alerts, muting, verdicts
 from stream.engine.catalog import Catalog
 from stream.engine.evaluator import Evaluator
+from stream.engine.expiry import Doomed
 from stream.engine.intake import Intake
 from stream.engine.limits import Limits
 from stream.engine.order import Order
@@ -18,6 +20,7 @@ from stream.engine.signs import Signs
 from stream.engine.silence import Silence as NoData
 from stream.events import Alert, EndReason
 from stream.incidents.pulse import Decision, Pulse
+from stream.rules import Rules
 from stream.samples import series_key
 
 ENDINGS: dict[str, EndReason] = {"fine": "dismissed", "normal": "new_normal"}
@@ -41,6 +44,9 @@ class Steering:
     limits: Limits
     no_data: NoData
     announce: Callable[[list[Alert]], None]  # past the muting
+    flush: Callable[[np.ndarray], None]  # of series' look-ahead
+    remove: Callable[[Doomed], None]
+    drop_unserved: Callable[[np.ndarray], None]
 
     def __post_init__(self) -> None:
         self.muting, self.verdicts = (
@@ -73,18 +79,51 @@ class Steering:
         """On the clock of the alert's own times."""
         return self.no_data.clock.arrived_ms if alert.kind == "no_data" else int(self.order.series.rows["last_ms"][row])
 
-    def begin_silence(self, action: str, silence: Silence) -> None:
+    def take(self, action: Action, rules_of: Callable[[dict[str, Any]], Rules | None]) -> int:
+        """Returns how many series it has touched."""
+        self.state.acted = action.id
+        match deed := action.deed:
+            case SetRules() if rules := rules_of(deed.rules):
+                self.state.rules = deed.rules
+                return self._obey(rules)
+            case Silence():
+                return self._begin_silence(action.id, deed)
+            case Feedback():
+                return self._judge(action.id, deed)
+            case Forget():
+                self.remove(Doomed(rows := self.catalog.matching(deed.series)))
+                return len(rows)
+            case Undo() if deed.action in self.muting.state.silences:
+                return self._end_silence(deed.action)
+            case Undo():
+                return self._take_back(deed.action)
+        return 0
+
+    def _obey(self, rules: Rules) -> int:
+        changes = self.catalog.changes_under(rules)
+
+        def changing(key: str) -> np.ndarray:
+            return np.array([row for row, keys in changes.items() if key in keys], np.int64)
+
+        self.flush(changing("detector"))
+        # A threshold of 0 is fitted again at the next sample.
+        self.evaluator.reserve().series["threshold"][changing("false_alerts_per_week")] = 0
+        self.drop_unserved(self.catalog.obey(rules))
+        return len(changes)
+
+    def _begin_silence(self, action: str, silence: Silence) -> int:
         self.muting.begin(action, silence)
         for row, alert in self._open():
             if silence.series.matches(alert.name, alert.labels):
                 self.announce(self.muting.hide(alert, self._now_ms(row, alert), "suspended"))
+        return len(self.catalog.matching(silence.series))
 
     def keep_time(self, now_ms: int) -> None:
         self.verdicts.unlearn_ended()
         for action in self.muting.lapsed(now_ms):
-            self.end_silence(action)
+            self._end_silence(action)
 
-    def end_silence(self, action: str) -> int:
+    def _end_silence(self, action: str) -> int:
         """What has outlasted it is news. Returns how many series it covered."""
         rows = self.catalog.matching(self.muting.state.silences[action].series)
         self.muting.end(action)
@@ -109,7 +148,7 @@ class Steering:
         else:
             self.limits.open[row] = [new if one is old else one for one in self.limits.open[row]]
 
-    def judge(self, action: str, feedback: Feedback) -> int:
+    def _judge(self, action: str, feedback: Feedback) -> int:
         """Returns how many series it was about."""
         rows = {key: row for row, key in enumerate(self.catalog.names.series)}
         still_open, touched = {alert.id: (row, alert) for row, alert in self._open()}, set()
@@ -129,7 +168,7 @@ class Steering:
                     del self.muting.state.hidden[alert.id]
         return len(touched)
 
-    def take_back(self, action: str) -> int:
+    def _take_back(self, action: str) -> int:
         """Of feedback. Returns how many series it was about."""
         touched = self.verdicts.take_back(action)
         self.signs.series.reserve(len(self.catalog.names.series))["lately"][list(touched)] = 0

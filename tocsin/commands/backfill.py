@@ -1,7 +1,7 @@
 from detectors.errors import TocsinError
+from stream.files.options import FileOptions
 from tocsin.commands.actions import connect
 from tocsin.commands.console import note, progress_bar
-from stream.files.options import FileOptions
 from tocsin.commands.file_options import with_file_options
 from tocsin.commands.options import Bootstrap, Config, Files, Prefix
 
@@ -10,7 +10,9 @@ LEARNING_SHARE = 0.9
 
 
 @with_file_options
-def backfill(files: Files, file_options: FileOptions, bootstrap: Bootstrap = None, prefix: Prefix = None, config: Config = None) -> None:
+def backfill(
+    files: Files, file_options: FileOptions, bootstrap: Bootstrap = None, prefix: Prefix = None, config: Config = None
+) -> None:
     """Teach a running deployment its series' history, also after they have gone live. It raises no alert."""
     from stream.files.reader import read
     from tocsin.control.backfill import backfill

@@ -20,13 +20,14 @@ from stream.agents.pinning import read as read_layout
 from stream.control.actions import Selector, new_id
 from stream.control.questions import Latest
 from stream.engine.engine import Engine
+from stream.engine.replicas import REPLICA_LABEL
 from stream.engine.shaping import Shaper
 from stream.files.ordering import in_time_order
 from stream.kafka.log import LogError, decode_record
 from stream.kafka.reading import offsets_since, to_end
 from stream.layout import Layout
 from stream.records import Ask, Block, Teach
-from stream.samples import Samples
+from stream.samples import Samples, parse_key, series_key
 from stream.texts import Numbering
 from tocsin.control.remote import Remote
 
@@ -45,7 +46,7 @@ class _Ends:
     """Where each series' history ends."""
 
     def __init__(self) -> None:
-        self.keys, self._numbering, self._last_ms = set[bytes](), Numbering(), Table(np.int64)
+        self._numbering, self._last_ms = Numbering(), Table(np.int64)
         self._count = 0  # series that are numbered later have no history
 
     @property
@@ -54,7 +55,6 @@ class _Ends:
 
     def note(self, samples: Samples) -> None:
         numbers = self._numbering(samples.keys)
-        self.keys.update(samples.keys.take(np.flatnonzero(numbers >= self._count)))
         self._last_ms.reserve(len(self._numbering))[self._count :] = -(2**62)
         self._count = len(self._numbering)
         np.maximum.at(self._last_ms.rows, numbers[samples.series], samples.time_ms)
@@ -69,33 +69,39 @@ def backfill(remote: Remote, history: Iterable[Samples], on_progress: Callable[[
     """`on_progress` is told of the share that has been sent, once the history is read."""
     settings = remote.journal.settings(remote.settings)
     remote.ask(Latest(Selector.exactly([])))  # a pipeline that is down is to be found out before the work
-    engine, shaper, ends, samples = Engine(settings, Runner()), Shaper(settings.rules()), _Ends(), 0
+    layout = remote.run(read_layout(remote.wire, TopicPartition(remote.topics.layout, 0), remote.partitions))
+    assert layout is not None  # an instance has replied
+    engine, shaper, ends, samples = Engine(settings, Runner()), Shaper(settings.rules(), layout), _Ends(), 0
+    partitions = set[int]()
     for chunk in history:
         if len(shaped := shaper.apply(chunk)):
             ends.note(shaped)
+            partitions.update(np.flatnonzero(np.bincount(shaper.partitions(shaped))).tolist())
             samples += sum(len(scores.score) for scores in engine.process_file_chunk(shaped).scores)
     samples += sum(len(scores.score) for scores in engine.finish().scores)
-    if not ends.keys:
+    if not engine.series_count:
         return Taught(0, 0, 0, 0)
-    layout = remote.run(read_layout(remote.wire, TopicPartition(remote.topics.layout, 0), remote.partitions))
-    assert layout is not None  # an instance has replied
 
     replies, numbers = remote.replies(identity := new_id()), count()
     for partition, offsets in enumerate(offsets_since(settings, ends.earliest_ms - SKEW_MS)):
-        if any(map(is_wanted := partial(_is_in, layout, partition), ends.keys)):
+        if partition in partitions:
             for chunk, _ in in_time_order(map(ends.after, _live(remote, partition, offsets.start))):
                 engine.process_file_chunk(chunk)
-            for lesson in engine.lessons(is_wanted):
+            for lesson in engine.lessons(partial(_is_in, layout, partition)):
                 remote.write([Teach(f"{identity}/{next(numbers)}", lesson)], [partition])
         on_progress((partition + 1) / remote.partitions)
     remote.write([Ask(identity, Latest(Selector.exactly([])))], range(remote.partitions))
     remote.run(replies.from_all("The history is recorded, and is taught there once the pipeline gets to it."))
     counts = sum((Counter(reply.counts) for reply in replies.heard.values()), Counter[str]())
-    return Taught(samples, len(ends.keys), sum(reply.series for reply in replies.heard.values()), counts["refused"])
+    return Taught(
+        samples, engine.series_count, sum(reply.series for reply in replies.heard.values()), counts["refused"]
+    )
 
 
 def _is_in(layout: Layout, partition: int, key: bytes) -> bool:
-    return layout.partition_of(key) == partition
+    series = parse_key(key)
+    series.labels.pop(REPLICA_LABEL, None)  # replicas live with their series
+    return layout.partition_of(series_key(series.name, series.labels)) == partition
 
 
 def _live(remote: Remote, partition: int, offset: int) -> Iterator[Samples]:
