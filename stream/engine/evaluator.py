@@ -121,12 +121,12 @@ def _judge_cell(tables: Any, forecasts: Any, cell: int, policy: Any, weights: np
     own.lasting, out.counts[cell] = own.lasting * (not channel.fine_still), own.counts
     if own.lasting:
         own.verdict = WRONG
+    plain = policy.direction == policy.min_deviation == policy.min_relative_deviation == 0
+    plain &= not (is_excused or channel.fine_still)
     for track in range(TRACKS):
         phase, ratio = usual.phases[track], usual.ratios[track] * weights[track]
         if phase != HOME and weights[track]:
             normal = usual.fit if track == RELATION else usual.usual
-            plain = policy.direction == policy.min_deviation == policy.min_relative_deviation == 0
-            plain &= not (is_excused or channel.fine_still)
             counts = plain if track == LIVELINESS else _counts(value - normal, normal, policy, channel)
             # Noise at the end of an excused episode is on any side.
             counts &= channel.owner > 0 or (not in_job and (plain or phase == AWAY))
@@ -140,6 +140,8 @@ def _judge_cell(tables: Any, forecasts: Any, cell: int, policy: Any, weights: np
             own.verdict = max(own.verdict, WRONG if counts and phase == AWAY else ENDING if phase != AWAY else CALM)
             ratio *= counts
             channel.wary = alert_state.WARY_SAMPLES
+        elif ratio >= 1 and not plain:
+            ratio = 0.0
         own.lasting = max(own.lasting, ratio)
     out.expected[cell] = expected = min(max(expected, usual.low), usual.high)
     reach = BAND_DEVIATIONS * deviation
