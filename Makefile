@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE := detectors stream trainer tocsin
 
-.PHONY: install demo test lint bench requirements java
+.PHONY: install demo test lint bench senders requirements java
 
 install: .venv/fresh
 
@@ -24,6 +24,11 @@ bench: java install
 	$(BIN)/uv venv --quiet --allow-existing --python 3.14 .venv/peer
 	$(BIN)/uv pip install --quiet --python .venv/peer --group peer
 	$(BIN)/python -m benchmarks.pipeline $(ARGS)
+
+# Real Telegraf, OpenTelemetry Collector and Prometheus 3, end to end. Building them needs Go, and some minutes.
+senders: java install
+	bash tests/senders/build.sh .venv/senders
+	$(BIN)/pytest tests/senders/check.py $(ARGS)
 
 requirements: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.15 --no-header --no-annotate --all-extras \

@@ -229,5 +229,5 @@ class Deployment:
     def committed(self, topic):
         """The group's offset and metadata for each partition that has them."""
         with clients.admin(self.settings) as admin:
-            offsets = admin.list_group_offsets(self.prefix)[self.prefix]
+            offsets = clients.about_group(admin.list_group_offsets, self.prefix)
         return {place.partition: commit for place, commit in offsets.items() if place.topic == topic}

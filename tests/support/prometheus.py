@@ -13,7 +13,7 @@ from tocsin.broker import free_port
 class Prometheus:
     """`history` maps a series, as Prometheus spells it, to pairs of milliseconds and values."""
 
-    def __init__(self, folder, *flags, history=None, config=None):
+    def __init__(self, folder, *flags, history=None, config=None, binary=None):
         self.folder, self.address = folder, f"127.0.0.1:{free_port()}"
         self.url = f"http://{self.address}"
         folder.mkdir(parents=True, exist_ok=True)
@@ -26,7 +26,8 @@ class Prometheus:
             tool = ["tsdb", "create-blocks-from", "openmetrics", "--max-block-duration=500h", "history.txt", "data"]
             subprocess.run([program("promtool"), *tool], cwd=folder, check=True, capture_output=True)
         self._command = [
-            *[program("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=error"],
+            binary or program("prometheus"),
+            *["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=error"],
             *[f"--web.listen-address={self.address}", "--storage.tsdb.retention.time=100y", *flags],
         ]
 

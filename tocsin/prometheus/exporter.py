@@ -15,14 +15,13 @@ from kafka.errors import KafkaError
 from detectors.errors import TocsinError
 from stream.encode import decode_event
 from stream.events import Incident
-from stream.formats.typed import STALE_BITS
 from stream.kafka import clients
 from stream.kafka.topics import Topics, ensure_topics, own_configs
 from stream.kafka.troubles import Troubles
 from stream.kafka.wire import now_ms
 from stream.ledger import Ledger, Place
 from stream.rules import Rule
-from stream.samples import parse_key
+from stream.samples import STALE_BITS, parse_key
 from stream.settings import Settings
 from tocsin.prometheus.exported import Labels, Score, ScoreSeries, incident_labels
 from tocsin.prometheus.remote import Point, Remote
