@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stream.files.options import FileOptions
 from tocsin.api.models import choose_model
 from tocsin.commands.console import note, printable, progress_bar
-from tocsin.commands.file_options import with_file_options
-from tocsin.commands.options import Changes, Config, Detector, Files, ModelFolder, parse_changes
+from tocsin.commands.history_options import History, with_history
+from tocsin.commands.options import Changes, Config, Detector, ModelFolder, parse_changes
 
 if TYPE_CHECKING:
     from detectors.model import Model
@@ -21,10 +20,9 @@ if TYPE_CHECKING:
 TABLE_ROWS = 50
 
 
-@with_file_options
+@with_history
 def replay(
-    files: Files,
-    file_options: FileOptions,
+    history: History,
     detector: Detector = None,
     model: ModelFolder = None,
     scores: Annotated[Path | None, typer.Option(metavar="OUT", help="Write scores: .csv, .jsonl or .parquet.")] = None,
@@ -34,17 +32,16 @@ def replay(
     changes: Changes = None,
     config: Config = None,
 ) -> None:
-    """Score files without Kafka, and print the alerts."""
+    """Score files, or what a Prometheus holds, without Kafka, and print the alerts."""
     from msgspec.structs import replace
 
     from stream import replay as offline
-    from stream.files.reader import read
     from stream.files.writers import AlertWriter, IncidentWriter, ScoreWriter, check_outputs
     from stream.settings import load_settings
     from tocsin.api.remarks import Remarks
 
     settings = load_settings(config, detector=detector)
-    check_outputs([scores, alerts, incidents, report], files)
+    check_outputs([scores, alerts, incidents, report], history.files)
     chosen = choose_model(settings, model, detector, parse_changes(changes))
     latest: dict[str, Alert] = {}
     pages: list[Incident] = []
@@ -54,14 +51,14 @@ def replay(
         score_writer = scores and stack.enter_context(ScoreWriter(scores))
         alert_writer = alerts and stack.enter_context(AlertWriter(alerts))
         incident_writer = incidents and stack.enter_context(IncidentWriter(incidents))
-        charts = report and stack.enter_context(_report(report, files, settings, file_options, chosen))
+        charts = report and stack.enter_context(_report(report, history, settings, chosen))
 
         def tell(text: str) -> None:
             note(text)
             if charts:
                 charts.note(text)
 
-        chunks = read(files, file_options, tell, stack.enter_context(progress_bar("scoring")))
+        chunks = history.read(settings, tell, stack.enter_context(progress_bar("scoring")))
         for output in offline.replay(remarks.noting(chunks), settings, chosen, incidents=bool(incidents or report)):
             remarks.note(output)
             for part in output.scores:
@@ -92,11 +89,11 @@ def replay(
             print(f"{_when(page.fired_at)}  {printable(page.summary)}")
 
 
-def _report(path: Path, files: list[Path], settings: Settings, options: FileOptions, model: Model | None) -> Report:
+def _report(path: Path, history: History, settings: Settings, model: Model | None) -> Report:
     from tocsin.ui.report import Report
 
-    more = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
-    return Report(path, printable(files[0].name) + more, settings=settings, files=files, options=options, model=model)
+    title = printable(history.title)
+    return Report(path, title, settings=settings, files=history.files, options=history.file_options, model=model)
 
 
 def _when(time_ms: int | None) -> str:
