@@ -18,7 +18,7 @@ def examples(language):
     return re.findall(rf"```{language}\n(.*?)```", GUIDE, re.DOTALL)
 
 
-def test_the_guide_leads_to_an_alert(bootstrap, tmp_path):
+def test_the_guide_leads_to_a_page_and_to_its_end(bootstrap, tmp_path):
     start_s, depths = int(time.time()) - 86_400, 300 + 10 * noise(300)
     depths[200:220] = 900
     rows = (f"{start_s + 60 * row},mq-1,{depth}\n" for row, depth in enumerate(depths))
@@ -29,7 +29,7 @@ def test_the_guide_leads_to_an_alert(bootstrap, tmp_path):
             own = {
                 "127.0.0.1:9092": bootstrap,
                 "metrics": deployment.input_topic,
-                "tocsin.alerts": deployment.topics.alerts,
+                "tocsin.incidents": deployment.topics.incidents,
             }
             return [
                 sys.executable,
@@ -37,21 +37,27 @@ def test_the_guide_leads_to_an_alert(bootstrap, tmp_path):
                 re.sub(r'(?<=")[\w.:]+(?=")', lambda text: own.get(text[0], text[0]), example),
             ]
 
-        def tocsin(command):
-            [line] = [line for example in examples("sh") for line in example.splitlines() if f" {command}" in line]
-            return deployment.tocsin(*shlex.split(line)[1:])
+        def tocsin(command, incident=""):
+            [line] = [
+                line for example in examples("sh") for line in example.splitlines() if f"tocsin {command}" in line
+            ]
+            return deployment.tocsin(*shlex.split(line.replace("62f088c5242403ea", incident))[1:])
 
         deployment.start()
         sender, subscriber = examples("python")
         subprocess.run(python(sender), check=True, timeout=LIMIT_S)
-        assert "Sent 300 samples" in tocsin("produce")
+        assert "Taught 1 series" in tocsin("backfill")
         with (tmp_path / "heard").open("w") as heard, running(subprocess.Popen(python(subscriber), stdout=heard)):
-            for said in ("firing queue_depth{host=mq-2} is 2000", "resolved queue_depth{host=mq-1} recovered"):
-                wait_for(lambda said=said: said in (tmp_path / "heard").read_text(), said)
-        assert "queue_depth{host=mq-2} is 2000" in tocsin("alerts")
-        assert "The pipeline is healthy. Firing:" in tocsin("status")
+            wait_for(lambda: "firing queue_depth{host=mq-2} is 2000" in (tmp_path / "heard").read_text(), "the page")
+        [incident] = re.findall(r"Z (\w+) firing +queue_depth{host=mq-2} is 2000", tocsin("incidents"))
+        assert "The pipeline is healthy. Firing: 1 incident" in tocsin("status")
+        assert "Acknowledged" in tocsin("ack", incident)
+        assert "It is alerting" in tocsin("rules explain")
+        assert "Noted as fine, for 1 series" in tocsin("feedback", incident)
+        assert tocsin("incidents").endswith("(dismissed)\n")
 
         with (tmp_path / "tocsin.toml").open("a") as config:
             config.write(examples("toml")[-1])
         assert "Alerts: 1." in tocsin("replay")
         assert "queue_depth" in (tmp_path / "report.html").read_text()
+        assert "It changed 2 series" in tocsin("rules apply")

@@ -89,7 +89,8 @@ def settings(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     values = drifting("", 900, 100, 0).values * [1, -2, 3] + 0.1 * rng.normal(size=(900, 3))
     history = History(series_key("machine", {}), ["c", "a", "b"], START_MS + np.arange(900) * MINUTE_MS, values)
-    monkeypatch.setattr(trainer, "recent_history", lambda *_: [history])
+    monkeypatch.setattr(trainer, "recent_history", lambda *_, **__: [history])
+    monkeypatch.setattr(trainer, "as_told", lambda settings: (settings, {}))
     return Settings(model_store=str(tmp_path), keep_models=2)
 
 
