@@ -7,7 +7,7 @@ import numpy as np
 
 from stream.formats.base import Decoder, Fault, Faults, Keys, Rows
 from stream.formats.inputs import Input
-from stream.formats.otlp_json import json_points, json_series
+from stream.formats.otlp_json import NO_METRICS, json_points, json_series
 from stream.formats.otlp_proto import Points, proto_points, proto_series
 from stream.formats.typed import mark_stale, typed_cells
 
@@ -16,7 +16,7 @@ NO_RECORDED_VALUE = 1  # a flag of a point: OTLP's stale marker
 
 class Otlp(Decoder):
     time_unit = "ns"
-    nothing = b'{"resourceMetrics":[]}'
+    nothing = NO_METRICS
 
     def __init__(self, input: Input) -> None:
         super().__init__(input)

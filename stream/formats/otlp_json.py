@@ -12,8 +12,17 @@ import numpy as np
 from stream.formats.base import MAX_KEY_BYTES, Faults, explain
 from stream.formats.columns import BAD_DATA, column, flattened, resumed
 from stream.formats.documents import strict_json, unparsed
-from stream.formats.otlp_proto import DELTA, LARGE_RESOURCE, MAX_RESOURCE_BYTES, SCOPE_LABEL, Points
+from stream.formats.otlp_proto import (
+    DELTA,
+    LARGE_RESOURCE,
+    MANY_MESSAGES,
+    MAX_MESSAGES,
+    MAX_RESOURCE_BYTES,
+    SCOPE_LABEL,
+    Points,
+)
 
+NO_METRICS = b'{"resourceMetrics":[]}'
 _NO_ATTRIBUTES = msgspec.Raw(b"[]")
 
 
@@ -94,6 +103,11 @@ _DELTAS = {DELTA, "AGGREGATION_TEMPORALITY_DELTA"}
 
 def json_points(payloads: list[bytes], records: list[int], faults: Faults) -> tuple[Iterable[Any], Points]:
     """Each point's spelling of its series, and the points."""
+    payloads = list(payloads)
+    for index, payload in enumerate(payloads):
+        if len(payload) > MAX_MESSAGES and payload.count(b"{") > MAX_MESSAGES:
+            faults.append((records[index], MANY_MESSAGES))
+            payloads[index] = NO_METRICS
     requests = resumed(map(_request, payloads), lambda index, _: _salvage(payloads[index], records[index], faults))
     scopes, contexts, scope_records = [], [], []
     for record, request in zip(records, requests, strict=True):

@@ -13,7 +13,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationSc
 from opentelemetry.proto.metrics.v1 import metrics_pb2
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
-from stream.formats.base import MAX_KEY_BYTES, Fault, Faults
+from stream.formats.base import MAX_KEY_BYTES, MAX_LABELS, Fault, Faults
 from stream.formats.protobuf import message_classes
 
 SCOPE_LABEL = "otel.scope.name"
@@ -21,6 +21,9 @@ DELTA = metrics_pb2.AGGREGATION_TEMPORALITY_DELTA
 # Checked first, since it would be copied for each of its points only for them to be refused.
 MAX_RESOURCE_BYTES = 2 * MAX_KEY_BYTES
 LARGE_RESOURCE = Fault(f"a resource's attributes take over {MAX_RESOURCE_BYTES >> 10} KiB", "limit")
+# An empty message takes two or three bytes of a record, and hundreds once it is read. Real records have far fewer.
+MAX_MESSAGES = 2_000_000
+MANY_MESSAGES = Fault(f"the record has over {MAX_MESSAGES:,} points, metrics and other parts", "limit")
 
 
 def _lazy_messages() -> dict[str, Any]:
@@ -53,15 +56,15 @@ class Points(NamedTuple):
 
 
 _DTYPES = np.int64, float, float, float, float, np.int64, bool, bool, bool
+# Its record; its resource and scope; its name; and its type, and the message of that type.
+type _Metric = tuple[int, tuple[bytes, bytes], bytes, str, Any]
 
 
 def proto_points(payloads: list[bytes], records: list[int], faults: Faults) -> tuple[Iterable[Any], Points]:
     """Each point's spelling of its series, and the points."""
     spellings, rows = [], []
-    for record, context, metric in _metrics(payloads, records, faults):
-        if (kind := metric.WhichOneof("data")) is None:
-            continue
-        name, data, histogram = metric.name[:MAX_KEY_BYTES], getattr(metric, kind), kind not in ("gauge", "sum")
+    for record, context, name, kind, data in _metrics(payloads, records, faults):
+        histogram = kind not in ("gauge", "sum")
         if len(context[0]) > MAX_RESOURCE_BYTES:
             faults += [(record, LARGE_RESOURCE)] * len(data.data_points)
             continue
@@ -79,8 +82,7 @@ def proto_points(payloads: list[bytes], records: list[int], faults: Faults) -> t
     return spellings, Points(*map(np.array, columns, _DTYPES))
 
 
-def _metrics(payloads: list[bytes], records: list[int], faults: Faults) -> Iterator[tuple[int, Any, Any]]:
-    """With their record, and their resource and scope."""
+def _metrics(payloads: list[bytes], records: list[int], faults: Faults) -> Iterator[_Metric]:
     for record, payload in zip(records, payloads, strict=True):
         try:
             resources = _MetricsData.FromString(payload).resource_metrics
@@ -88,16 +90,35 @@ def _metrics(payloads: list[bytes], records: list[int], faults: Faults) -> Itera
             resources = None
         if not resources:  # text may by chance be protobuf, of unknown fields only
             faults.append((record, Fault("the record is not OTLP protobuf")))
-        for resource in resources or ():
-            attributes = resource.resource
-            for scope in resource.scope_metrics:
-                context = attributes, scope.scope
-                for metric in scope.metrics[:]:
-                    yield record, context, metric
+        elif (metrics := _metrics_of(record, resources)) is None:
+            faults.append((record, MANY_MESSAGES))
+        else:
+            yield from metrics
+
+
+def _metrics_of(record: int, resources: Any) -> list[_Metric] | None:
+    """None if there are too many messages."""
+    found: list[_Metric] = []
+    count = len(resources)
+    for resource in resources:
+        if (count := count + len(resource.scope_metrics)) > MAX_MESSAGES:
+            return None
+        attributes = resource.resource
+        for scope in resource.scope_metrics:
+            if (count := count + len(scope.metrics)) > MAX_MESSAGES:
+                return None
+            context = attributes, scope.scope
+            for metric in scope.metrics[:]:
+                if kind := metric.WhichOneof("data"):
+                    found.append((record, context, metric.name[:MAX_KEY_BYTES], kind, data := getattr(metric, kind)))
+                    count += len(data.data_points)
+    return found if count <= MAX_MESSAGES else None
 
 
 def proto_series(spelling: tuple[Any, ...]) -> tuple[str, dict[str, Any]]:
     context, name, *attributes = spelling
+    if len(attributes) > MAX_KEY_BYTES:
+        raise ValueError(f"the series has over {MAX_LABELS} labels")
     try:
         return name.decode(), _shared_labels(*context) | _attributes(map(KeyValue.FromString, attributes))
     except DecodeError:

@@ -12,8 +12,9 @@ from stream.formats.base import Faults
 from stream.formats.columns import BAD_DATA
 from stream.formats.inputs import Input
 from stream.formats.otlp import Otlp
+from stream.formats.otlp_proto import MANY_MESSAGES, MAX_MESSAGES
 from stream.formats.protobuf import declare
-from tocsin.receiving.limits import Refusal
+from tocsin.receiving.limits import Refusal, too_large
 from tocsin.receiving.protocol import Content, Protocol, unsupported
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
@@ -35,6 +36,8 @@ class OtlpHttp(Protocol):
         faults: Faults = []
         payloads = [] if not body or (variant == JSON and _is_empty(body)) else [body]
         rows = self._decoder.rows(payloads, [variant == JSON] * len(payloads), faults)
+        if (0, MANY_MESSAGES) in faults:
+            raise too_large(f"{MAX_MESSAGES:,} points, metrics and other parts")
         content = Content.of(rows, faults, "ns")
         if content.bad and not len(content.samples):
             raise Refusal(HTTPStatus.BAD_REQUEST, content.bad[0].reason)

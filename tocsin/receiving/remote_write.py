@@ -146,7 +146,14 @@ def _statements(metadata: Iterable[Any]) -> set[Statement]:
     return {Statement(family, type) for family, type in named if type and 0 < len(family) <= MAX_NAME_CHARACTERS}
 
 
+def _check_size(parts: tuple[bytes, ...]) -> None:
+    """Before they are parsed: there can be millions of empty labels, or one large symbol used many times."""
+    if len(parts) + sum(map(len, parts)) > 2 * MAX_KEY_BYTES:
+        raise ValueError(f"the name and labels take over {MAX_KEY_BYTES >> 10} KiB")
+
+
 def _series_v1(labels: tuple[bytes, ...]) -> tuple[str, dict[str, Any]]:
+    _check_size(labels)
     try:
         return _series([(label.name, label.value) for label in map(Label.FromString, labels)])
     except DecodeError:
@@ -156,8 +163,7 @@ def _series_v1(labels: tuple[bytes, ...]) -> tuple[str, dict[str, Any]]:
 def _series_v2(symbols: tuple[Any, ...]) -> tuple[str, dict[str, Any]]:
     if len(symbols) % 2 or None in symbols:
         raise ValueError("`labels_refs` must be pairs of indexes into `symbols`")
-    if sum(map(len, symbols)) > 2 * MAX_KEY_BYTES:  # before they are copied, since one symbol can be used many times
-        raise ValueError(f"the name and labels take over {MAX_KEY_BYTES >> 10} KiB")
+    _check_size(symbols)
     texts = list(map(bytes.decode, symbols))
     return _series(list(zip(texts[::2], texts[1::2], strict=True)))
 

@@ -9,6 +9,7 @@ import socket
 import ssl
 import subprocess
 from contextlib import ExitStack, closing
+from functools import reduce
 from urllib.parse import urlsplit
 
 import pytest
@@ -112,6 +113,10 @@ def test_an_otlp_point_without_a_value_is_a_stale_marker(deployment, server):
     assert named(deployment, "gone.").value.tobytes() == STALE * 3
 
 
+def nested(body, *numbers):
+    return reduce(lambda inner, number: field(number, inner), numbers, body)
+
+
 WRITE, METRICS = "/api/v1/write", "/v1/metrics"
 BAD = {
     "not snappy": (WRITE, lambda: write_request(1, one("x")), HEADERS[1], 400, "not valid snappy"),
@@ -124,6 +129,9 @@ BAD = {
     "gzip bomb": (METRICS, lambda: gzip.compress(bytes(MAX_INFLATED_BYTES + 1), 1), JSON | GZIP, 413, "32 MiB when"),
     "large": (METRICS, lambda: bytes(MAX_BODY_BYTES + 1), JSON, 413, "over 20 MiB"),
     "large, in chunks": (METRICS, lambda: iter([bytes(1 << 20)] * 21), JSON, 413, "over 20 MiB"),
+    "empty points": (METRICS, lambda: nested(b"\n\0" * 2_000_001, 5, 2, 2, 1), PROTOBUF, 413, "2,000,000 points"),
+    "empty objects": (METRICS, lambda: b'{"resourceMetrics":[%b{}]}' % (b"{}," * 2_000_000), JSON, 413, "2,000,000"),
+    "empty series": (WRITE, lambda: snappy(b"\n\0" * 1_000_001), HEADERS[1], 413, "1,000,000 samples, series"),
     "gzip cut short": (METRICS, lambda: gzip.compress(b"{}")[:-4], JSON | GZIP, 400, "not valid gzip"),
     "not JSON": (METRICS, lambda: b"{", JSON, 400, "truncated"),
     "not OTLP": (METRICS, lambda: b"up 1\n", PROTOBUF, 400, "not OTLP protobuf"),
