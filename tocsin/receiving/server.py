@@ -142,7 +142,8 @@ def _tls(settings: Settings) -> ssl.SSLContext | None:
     return context
 
 
-def _create_topics(settings: Settings, topics: ReceiverTopics) -> None:
+def create_topics(settings: Settings) -> None:
+    topics = ReceiverTopics.of(settings)
     # Once it is routed, a sample is in the samples topic. This is for how long `tocsin run` may be down.
     ensure_topics(settings, {topics.received: {"cleanup.policy": "delete", "retention.ms": str(3 * DAY_MS)}})
     compacted = {"cleanup.policy": "compact,delete", "retention.ms": str(30 * DAY_MS), "segment.ms": str(DAY_MS)}
@@ -154,7 +155,7 @@ async def serve(settings: Settings) -> None:
     keep_freed_memory()
     tls, topics = _tls(settings), ReceiverTopics.of(settings)
     token = settings.receive_token.get_secret_value() if settings.receive_token else None
-    await asyncio.to_thread(_create_topics, settings, topics)
+    await asyncio.to_thread(create_topics, settings)
     async with Wire(settings, topics) as wire:
         families = SharedFamilies(wire, topics.metadata)
         await families.catch_up()
