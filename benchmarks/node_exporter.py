@@ -1,6 +1,6 @@
 """A real Prometheus scrapes a real node_exporter through three faults, and the recording is judged by its incidents.
 
-python -m benchmarks.node_exporter record FILE.json.gz [--quiet MINUTES] ...   about an hour, on a quiet machine
+python -m benchmarks.node_exporter record FILE.json.gz [--quiet MINUTES] ...   80 minutes, on a quiet machine
 python -m benchmarks.node_exporter judge FILE.json.gz
 
 A recording is Prometheus's own answer to a query, so `tocsin replay` reads it too. It holds no stale markers and no
@@ -31,8 +31,9 @@ from tests.support.deployment import wait_for
 from tests.support.programs import get, get_json, running
 
 SCRAPE_S = 10
-MINUTES = {"warm-up": 10, "quiet": 30, "burn": 5, "after-burn": 10, "fill": 8, "after-fill": 2, "stopped": 4}
-DISK_BYTES, DISK_LABELS = 2**30, 'device="stand-in",fstype="ext4",mountpoint="/stand-in"'
+# Each fault is given time to end, or the next would join its incident.
+MINUTES = {"warm-up": 10, "quiet": 30, "burn": 5, "after-burn": 12, "fill": 8, "after-fill": 13, "stopped": 4}
+DISK_BYTES, DISK_FREE, DISK_LABELS = 2**30, 0.8, 'device="stand-in",fstype="ext4",mountpoint="/stand-in"'
 MOST_WHILE_QUIET, MOST_UNWANTED_WITHOUT_PACK, STOP_NOTICED_MS = 1, 3, 120_000
 # The load average lags, and so does what it raises.
 AFTERMATH = {"burn": "after-burn", "fill": "after-fill", "stopped": "stopped"}
@@ -68,16 +69,15 @@ def _play(phase: str, seconds: float, folder: Path, exporter: subprocess.Popen) 
             burners.enter_context(running(subprocess.Popen([sys.executable, "-c", "while True: pass"])))
         while (passed := time.monotonic() - began) < seconds:
             if phase == "fill":
-                _set_disk(folder, 0.8 * (1 - passed / seconds))
+                _set_disk(folder, DISK_FREE * (1 - passed / seconds))
             time.sleep(1)
-    if phase == "fill":
-        _set_disk(folder, 0)
+    _set_disk(folder, DISK_FREE)
 
 
 def record(path: Path, minutes: dict[str, float]) -> None:
     with tempfile.TemporaryDirectory() as name, ExitStack() as servers:
         folder, target = Path(name), _free_address()
-        _set_disk(folder, 0.8)
+        _set_disk(folder, DISK_FREE)
         exporter = servers.enter_context(
             _server(
                 "prometheus-node-exporter", target, f"--collector.textfile.directory={folder}", "--no-collector.systemd"

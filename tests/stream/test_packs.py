@@ -76,6 +76,36 @@ def test_a_file_system_that_fills_is_one_incident_before_it_is_full(pack, given)
     assert given.time_ms[200] < page.fired_at < given.time_ms[300]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_burn_a_filling_disk_and_a_stop_on_a_quiet_host_are_one_incident_each(seed):
+    rng, minute = np.random.default_rng(seed), np.arange(82 * 6) / 6
+    burning, stopped = (minute >= 40) & (minute < 45), minute >= 78
+    filled = np.where((minute >= 57) & (minute < 65), (minute - 57) / 8, 0)
+
+    def metric(name, values, **labels):
+        values = np.where(stopped, 0 if name == "up" else np.nan, 10 * values.cumsum() if "_total" in name else values)
+        return series(values, name, step_ms=10_000, labels={"instance": "a:9100", "job": "node", **labels})
+
+    def stirring(size):
+        return size * rng.lognormal(0, 0.7, len(minute))
+
+    running = rng.poisson(0.05, len(minute)) + 4 * burning
+    given = [
+        metric("up", np.ones(len(minute))),
+        *(metric("node_cpu_seconds_total", (1 - stirring(0.01)) * ~burning, mode="idle", cpu=cpu) for cpu in "01"),
+        metric("node_load1", np.convolve(running, 0.154 * 0.846 ** np.arange(60))[: len(minute)].round(2)),
+        metric("node_pressure_cpu_waiting_seconds_total", stirring(0.003) + 0.95 * burning),
+        metric("node_memory_MemAvailable_bytes", 8e9 - stirring(1e7)),
+        metric("node_network_receive_bytes_total", stirring(500), device="eth0"),
+        metric("node_filesystem_avail_bytes", 8e8 * (1 - filled), mountpoint="/data"),
+    ]
+    burn, fill, stop = score(*given, packs=["node_exporter"]).pages
+    assert re.match("node_(cpu|load|pressure_cpu)", burn.series[0].name)
+    assert (fill.series[0].name, stop.series[0].name) == ("node_filesystem_avail_bytes", "up")
+    fired = [(page.fired_at - given[0].time_ms[0]) / 60_000 for page in (burn, fill, stop)]
+    assert fired == [pytest.approx(41.5, abs=1.5), pytest.approx(60.5, abs=3.5), pytest.approx(79, abs=1)]
+
+
 def test_an_image_that_is_always_full_raises_nothing():
     given = series(ROWS * 0, "node_filesystem_avail_bytes", labels={"fstype": "squashfs"})
     assert score(given, series(noise(400)), packs=["node_exporter"]).alerts == []
