@@ -8,6 +8,7 @@ _GAUGE_WORDS = frozenset(
     | {"memory", "mem", "heap", "rss", "disk", "depth", "lag", "backlog", "queue", "pending", "open", "fds"}
     | {"threads", "goroutines", "temperature", "temp", "celsius"}
 )
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _CLOCK = re.compile(
     r"(?:^|_)(?:timestamp|uptime|sysuptime|last_seen|(?:boot|start|creation|last_gc|last_success)_time)"
     r"(?:_(?:s|seconds|ms|millis|milliseconds|ns))?$|^node_time_seconds$"
@@ -23,20 +24,17 @@ _RANDOM = re.compile(r"[0-9a-fA-F]{8}")
 
 
 @lru_cache(16_384)
-def _plain(metric: str) -> str:
-    return re.sub(r"[\W_]+", "_", metric.lower())
-
-
 def is_clock_or_constant(metric: str) -> bool:
     """A timestamp, an uptime, or a 1 that only carries labels."""
-    return metric.endswith("_info") or bool(_CLOCK.search(_plain(metric)))
+    return metric.endswith("_info") or bool(_CLOCK.search(re.sub(r"[\W_]+", "_", metric.lower())))
 
 
+@lru_cache(16_384)
 def is_counter(metric: str) -> bool | None:
     """None if the name does not say."""
     if metric.endswith("_total"):
         return True
-    return None if _GAUGE_WORDS.isdisjoint(_plain(metric).split("_")) else False
+    return None if _GAUGE_WORDS.isdisjoint(word.lower() for word in _WORD.findall(metric)) else False
 
 
 def is_histogram(base: str) -> bool:

@@ -29,6 +29,7 @@ def test_a_counter_is_scored_as_a_rate_and_never_as_a_level():
     ("values", "name", "rule"),
     [
         (totals(60), "heap", {}),
+        (totals(60), "JVMMemoryUsage(Mi)", {}),
         (totals(60), "metric", {"full": {"at": 10**9}}),
         (totals(60), "metric", {"limit": {"above": 10**9}}),
         (totals(60), "metric", {"counter": False}),
@@ -37,7 +38,7 @@ def test_a_counter_is_scored_as_a_rate_and_never_as_a_level():
         (np.append(np.full(30, 500), totals(30)), "metric", {}),
         (totals(60) - 2000 * (np.arange(60) == 5), "metric", {}),
     ],
-    ids=["its name", "full", "limit", "a rule", "fractions", "small", "flat at first", "one fall"],
+    ids=["its name", "in camel case", "full", "limit", "a rule", "fractions", "small", "flat at first", "one fall"],
 )
 def test_what_rises_stays_a_level(values, name, rule):
     np.testing.assert_array_equal(score(series(values, name), rule=[rule]).column("value"), values)
