@@ -27,7 +27,7 @@ END_REASONS = {RECOVERED: "recovered", SUSPENDED: "suspended", EXPIRED: "expired
 CALM_MS, CALM_SAMPLES = 5 * 60_000, 3
 # Straight lines are fitted over several spans, so that a runaway is seen early and a short burst is not carried far.
 # The first looks `within` ahead, and each next one this many times less.
-TRENDS, TREND_RATIO = 3, 4
+TRENDS, TREND_RATIO = 4, 4
 HORIZON_PER_SPAN, TREND_SAMPLES = 6, 8
 # The share of the variance that a line must explain. One step, as when a large file is copied, gives 0.75 at most.
 STRAIGHTNESS = 0.8

@@ -110,3 +110,10 @@ def test_a_minute_of_writing_on_a_young_series_is_not_carried_hours_ahead():
     free = 70e9 - 1e8 * np.minimum(np.arange(200), 10)
     result = score(series(free, step_ms=10_000), rule=[{"full": {"at": 0, "within": "4h"}}])
     assert [alert for alert in result.fired if alert.kind == "forecast"] == []
+
+
+def test_a_disk_that_fills_in_five_minutes_is_forecast_with_one_to_spare():
+    free = 8e8 * np.clip(1 - (np.arange(330) - 300) / 30, 0, 1)
+    result = score(series(free, step_ms=10_000), rule=[{"full": {"at": 0, "within": "4h"}}])
+    [forecast] = [alert for alert in result.fired if alert.kind == "forecast"]
+    assert forecast.fired_at < START_MS + 324 * 10_000
