@@ -20,7 +20,9 @@ from tests.support.deployment import Deployment, wait_for
 from tests.support.http import serving
 from tests.support.oracle import assert_as_replayed, message
 from tests.support.programs import service
+from tests.tocsin.receiving.senders import GAUGE, Series, receiver
 from tocsin.broker import Broker, free_port
+from tocsin.receiving.server import create_topics
 
 GUIDE = (Path(__file__).parents[3] / "docs/security.md").read_text()
 SECRET = "correct horse+"
@@ -131,6 +133,11 @@ def test_each_command_works_with_its_documented_acls_while_sessions_end(broker, 
                 for group in (f"{deployment.prefix}.webhook", f"{deployment.prefix}.export"):
                     wait_for(partial(clients.about_group, admin.list_group_offsets, group), group)
                 wait_for(lambda: hook.requests, "the webhook")
+        create_topics(deployment.settings)
+        with receiver(deployment, **variables("receive")) as server:
+            up = Series({"__name__": "up"}, [(int(time.time() * 1000), 1)])
+            assert server.write(1, up, metadata=[("up", GAUGE)]).status == 204
+        deployment.events("scores", 1, name="up")
         assert instance.stop() == 0
         assert not re.search(f"(?i){re.escape(SECRET)}|{jwt('', 0)[:20]}|authoriz", instance.log)
 
