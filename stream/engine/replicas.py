@@ -54,6 +54,13 @@ def without_sender(key: bytes) -> tuple[bytes, str | None]:
     return series_key(series.name, series.labels), sender
 
 
+def shared_key(key: bytes) -> bytes:
+    """What all senders and replicas of a series have in common, and so are placed by."""
+    series = parse_key(key)
+    labels = {label: text for label, text in series.labels.items() if label not in (SENDER_LABEL, REPLICA_LABEL)}
+    return series_key(series.name, labels)
+
+
 def _hash(text: bytes) -> int:
     """Never 0."""
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), signed=True) | 1
