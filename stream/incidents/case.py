@@ -24,7 +24,7 @@ class Member(msgspec.Struct, array_like=True):
     sign: Sign  # its latest
     opening: Sign  # that with which its alert fired, or else its first
     strength: float = 0.0
-    is_named: bool = False  # its rule, its outage or its silence opened the incident
+    is_named: bool = False  # by a rule; or its outage or its silence opened the incident
     is_core: bool = False  # it matters enough to keep the incident open
     has_moved: bool = False  # to another incident
     is_spent: bool = False  # its incident has ended before its alert, or it needed none

@@ -198,14 +198,19 @@ class Tracker:
             return False
         own_places = set(_rivals(case.members))
         is_alone = all(other is case or abs(other.fired_ms - case.fired_ms) > SPREAD_MS for other in self._cases)
-        is_spreading = is_alone and now_ms - case.fired_ms <= SPREAD_MS
+        is_young = now_ms - case.fired_ms <= SPREAD_MS
+        is_spreading = is_alone and is_young
+        names = {locate(one.sign.key).name for one in case.members if one.is_core and one.sign.alerting}
         is_silence = case.members[0].sign.kind == "no_data"
         claimed: list[Member] = []
         rest: list[Member] = []
         for own in free:
             is_member = self._members.get(own.sign.subject, (None,))[0] is case
             spreads = is_spreading and not own.sign.urgency and (own.sign.kind == "no_data") == is_silence
-            (claimed if is_member or spreads or locate(own.sign.key).place in own_places else rest).append(own)
+            name, _, place = locate(own.sign.key)
+            # What a rule asks to be paged for is a fault of its own, unless it comes with the rest or is more of it.
+            is_apart = own.sign.urgency == "rule" and not is_young and name not in names
+            (claimed if is_member or spreads or (place in own_places and not is_apart) else rest).append(own)
         free[:] = rest
         if sum(own.strength for own in claimed) >= HOLDING_SHARE * self._background.crowd_threshold:
             case.stirred_ms = case.held_ms = now_ms
@@ -225,8 +230,9 @@ class Tracker:
             elif (is_news or strength > JOINING_SHARE * strongest) and len(self._members) < MOST_MEMBERS:
                 if member:
                     member.has_moved = True
-                is_named = is_news and (bool(own.sign.urgency) or own.sign.kind == "no_data")
-                case.members.append(member := Member(own.sign, own.opening, strength, is_named and is_founding))
+                is_plain = is_founding and (bool(own.sign.urgency) or own.sign.kind == "no_data")
+                is_named = is_news and (is_plain or own.sign.urgency == "rule")
+                case.members.append(member := Member(own.sign, own.opening, strength, is_named))
                 self._members[own.sign.subject], changed = (case, member), True
         for member in case.members:
             member.is_core = member.strength >= CORE_SHARE * strongest or member.is_named or bool(member.sign.urgency)
@@ -274,8 +280,8 @@ class Tracker:
         is_named = any(sign.urgency or sign.kind == "no_data" for sign in alerting)
         if is_named or (alerting and lasting >= self._background.lone_threshold):
             case.held_ms, case.end_reason = now_ms, "recovered"
-        elif lasting:
-            case.end_reason = "new_normal"
+        elif alerting:
+            case.end_reason = "new_normal" if lasting else "recovered"
         # What a person has ended needs no time to prove calm.
         return now_ms - case.held_ms > CALM_MS or (case.end_reason in CUT_SHORT and not alerting)
 

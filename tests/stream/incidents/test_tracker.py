@@ -71,6 +71,20 @@ def test_a_small_fault_that_lasts_does_not_hide_an_outage_of_its_series(after_a_
     assert " 0, expected " in page.summary
 
 
+@pytest.mark.parametrize(("row", "leaders"), [(302, ["cpu"]), (307, ["cpu", "queue"])])
+def test_a_limit_under_an_open_incident_leads_it_or_pages_anew(row, leaders):
+    histories = fleet((3, slice(300, 330), [9, 9]), (3, slice(row, 330), [1, 1, 1, 1, 1.2]))
+    result = score(*histories, rule=[{"name": "queue", "limit": {"above": 112}, "direction": "down"}])
+    assert [page.series[0].name in ("cpu", "memory") for page in result.pages] == [name == "cpu" for name in leaders]
+    latest = [event for event in result.incidents if event.state != "resolved"][-1]
+    assert "above its limit of 112" in latest.summary
+
+
+def test_an_incident_whose_series_tails_off_and_is_back_has_recovered():
+    result = score(*fleet((3, slice(300, 330), [9]), (3, slice(330, 333), [1.3])))
+    assert [event.end_reason for event in result.incidents if event.state == "resolved"] == ["recovered"]
+
+
 def reports_of(log):
     engine = log.engine()
     for offset, record in enumerate(log.records, 1):

@@ -69,7 +69,7 @@ def test_a_stray_message_is_named_as_such(stray):
 
 def test_a_later_format_is_not_passed_over():
     with pytest.raises(NewerFormat, match="upgrade"):
-        decode_record(b"\x02" + encode_record(Switch("a", "b"))[1:])
+        decode_record(b"\x03" + encode_record(Switch("a", "b"))[1:])
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
