@@ -10,6 +10,9 @@ def ui(
     host: Annotated[
         str | None, typer.Option("--host", metavar="HOST", help="Default: 127.0.0.1. The page asks for no password.")
     ] = None,
+    actions: Annotated[
+        bool | None, typer.Option(help="Let viewers acknowledge, silence and give feedback. Default: only on loopback.")
+    ] = None,
     bootstrap: Bootstrap = None,
     prefix: Prefix = None,
     topic: Topics = None,
@@ -22,7 +25,13 @@ def ui(
     from tocsin.ui.server import serve_page
 
     settings = load_settings(
-        config, bootstrap=bootstrap, prefix=prefix, input=parse_input(topic), ui_host=host, ui_port=port
+        config,
+        bootstrap=bootstrap,
+        prefix=prefix,
+        input=parse_input(topic),
+        ui_host=host,
+        ui_port=port,
+        ui_actions=actions,
     )
     configure_logs(settings.log_format, settings.log_level)
     run_until_stopped(serve_page(settings, lambda address: print(f"The web page is ready at {address}", flush=True)))

@@ -10,6 +10,7 @@ from stream.kafka.wire import Wire, now_ms
 from stream.ledger import Entry, series_of
 from stream.samples import parse_key, series_key
 from tocsin.ui import marks, views
+from tocsin.ui.actions import Actions
 from tocsin.ui.archivist import Archivist
 from tocsin.ui.blame import later_culprit, may_spread, peaks
 from tocsin.ui.cells import NO_CELLS, drawing, even_edges, fitted, score_drawing
@@ -31,12 +32,16 @@ _SILENCE = re.compile(r"(nothing has come from .* for )\d+ \w+$")
 
 class Answers:
     def __init__(self, watcher: Watcher, wire: Wire) -> None:
-        topics, self._watcher, self._rules = watcher.topics, watcher, watcher.settings.rules()
+        topics, self._watcher, self._actions = watcher.topics, watcher, Actions(watcher.settings)
         self._rosters, self._excerpts = Rosters(wire, topics.members), Excerpts(wire, topics.excerpts)
         self.history = History(wire, topics)
         self._charts = Charts(watcher, self._excerpts, self.history)
         self.archivist = Archivist(watcher, self._charts, self._excerpts)
-        watcher.followers |= {topics.members: self._rosters, topics.excerpts: self._excerpts}
+        watcher.followers |= {
+            topics.members: self._rosters,
+            topics.excerpts: self._excerpts,
+            topics.control: self._actions,
+        }
         watcher.on_new_topics = self.history.forget
 
     def status(self) -> Json:
@@ -95,7 +100,13 @@ class Answers:
             channels = heading.channels if heading and not found else about["channels"]
             leading.append(about | {"channels": views.leading_channels(alerts, found, channels)})
             all_alerts += alerts
-        return self._incident_row(incident) | {"leading": leading, "timeline": views.timeline(events, all_alerts)}
+        actions = self._actions.on([identity])
+        # Those of its time, and those that are in force now.
+        silences = self._actions.silences(incident.series, incident.started_at, now_ms())
+        end_ms = incident.updated_at if incident.state == "resolved" else now_ms()
+        actions += (one for one in silences if one["from"] <= end_ms or one["to"] > now_ms())
+        timeline = views.timeline(events, all_alerts)
+        return self._incident_row(incident) | {"leading": leading, "timeline": timeline, "actions": actions}
 
     async def members(self, identity: str, query: str, offset: int) -> Json:
         members, firing = await self._members(identity), self._firing()
@@ -126,11 +137,12 @@ class Answers:
             "channels": [
                 {"name": channel, "is_rate": channel in gathered.rates}
                 | {layer: drawing(lines[channel]) for layer, lines in layers.items()}
-                | {"limits": marks.limits(self._rules, name, labels, channel)}
+                | {"limits": marks.limits(self._actions.rules, name, labels, channel)}
                 for channel in channels
             ],
             "score": score_drawing(layers["now"], even_edges(*span_ms, CHART_BUCKETS)),
-            "windows": marks.maintenance(self._rules, name, labels, *span_ms),
+            "windows": marks.maintenance(self._actions.rules, name, labels, *span_ms)
+            + self._actions.silences([series], *span_ms),
             "is_pending": gathered.is_pending,
             "is_cut": not gathered.is_whole,
         }
@@ -145,6 +157,11 @@ class Answers:
             return heading.series
         member = (await self._members(incident)).get(identity)
         return member and member.series
+
+    async def keys_of(self, identity: str) -> list[bytes]:
+        """Of an incident's series, or of one series."""
+        members = [member.series for member in (await self._members(identity)).values()]
+        return [series_key(one.name, one.labels) for one in (*members, await self.find(identity)) if one]
 
     async def _members(self, identity: str) -> dict[str, Member]:
         """The leading ones first. Its events still name those when the members topic has let the others go."""
@@ -175,8 +192,10 @@ class Answers:
             **facts,
             "channels": list(dict.fromkeys([*(known.channels if known else ()), *named])),
             "alerts": rows,
+            "actions": self._actions.on(alert.id for alert in alerts)
+            + self._actions.silences([series], now_ms(), now_ms()),
             "alerts_left_out": len(alerts) - len(rows),
-            "rules": marks.rule_texts(self._rules, series.name, series.labels),
+            "rules": marks.rule_texts(self._actions.rules, series.name, series.labels),
         }
 
     def _firing(self) -> dict[str, str]:
@@ -191,9 +210,9 @@ class Answers:
             return firing[identity]
         if watcher.trouble or not (watcher.survey and watcher.survey.instances):
             return "unscored"
-        if known is None or now_ms() - known.last_ms > max(STALE_STEPS * known.step_ms, STALE_MS):
-            return "warming" if known and not known.step_ms else "stale"
-        return "warming" if known.warming_up else "well"
+        if known and known.warming_up:
+            return "warming"
+        return "well" if known and now_ms() - known.last_ms <= max(STALE_STEPS * known.step_ms, STALE_MS) else "stale"
 
 
 def _suspect(key: bytes) -> Suspect:

@@ -22,6 +22,8 @@ LATEST_INCIDENTS = 20
 CHANNELS, BUCKETS = 4, 300
 # An open incident's excerpts are written again when it is twice as old, within these bounds.
 REWRITE_MS = (60_000, 30 * 60_000)
+# An incident may be read before its scores are.
+SCORES_WAIT_MS = 60_000
 USUAL_STEP_MS = 60_000
 
 log = structlog.get_logger()
@@ -52,6 +54,8 @@ class Archivist:
         incident = entry.event
         dealt_with, due_ms = self._due.get(incident.id, (None, 0))
         if dealt_with is incident and now_ms() < due_ms:
+            return
+        if self._watcher.is_behind and now_ms() < entry.latest.published_ms + SCORES_WAIT_MS:
             return
         for identity, series in views.leaders(incident).items():
             heading = self._excerpts.headings(identity).get(incident.id)

@@ -82,6 +82,7 @@ def diagnose(watcher: Watcher) -> Iterator[Finding]:
         text = f"Input was rejected ({causes}), last {in_words(now_ms() - latest.published_ms)} ago: {latest.reason}"
         if any(one.cause == "late" for one in lately):
             text += ". If a producer falls behind, key its messages by series, or raise reorder_wait above its delay."
+            text += " To teach a live series its history, use `tocsin backfill`, not `produce`."
         yield Finding(not has_scores and settings.publish_scores == "all", text)
     if settings.publish_scores != "all":
         yield Finding(False, "Only anomalous scores are published, so other series and warm-up cannot be seen here.")

@@ -1,43 +1,21 @@
 """What the rules say of one series: which apply, its limits and its maintenance windows."""
 
-import json
-from datetime import timedelta
 from functools import lru_cache
 from itertools import batched
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
 
 from stream.rules import DAY_MS, Maintenance, Rules
+from stream.settings import plain_rule
+from tocsin.control.wording import rule_line
 
 # Maintenance is looked for once a minute, or else at this many times in the last years of a chart.
 MOST_PROBES, LONGEST_MS = 200_000, 3 * 365 * DAY_MS
 
 
-def spelled(value: Any) -> str:
-    """Much as tocsin.toml has it."""
-    match value:
-        case BaseModel():
-            fields = type(value).model_fields
-            given = (name for name in fields if name in value.model_fields_set)
-            names = sorted(given, key=lambda name: name not in ("name", "labels", "channel"))
-            return spelled({fields[name].alias or name: getattr(value, name) for name in names})
-        case dict():
-            return "{ " + ", ".join(f"{key} = {spelled(item)}" for key, item in value.items()) + " }"
-        case list() | tuple():
-            return f"[{', '.join(map(spelled, value))}]"
-        case timedelta():
-            seconds, units = value.total_seconds(), (("d", 86_400), ("h", 3600), ("m", 60))
-            unit, size = next((pair for pair in units if seconds and seconds % pair[1] == 0), ("s", 1))
-            return f'"{seconds / size:.15g}{unit}"'
-        case float():
-            return f"{value:.15g}"
-    return json.dumps(value, ensure_ascii=False, default=str)
-
-
 def rule_texts(rules: Rules, name: str, labels: dict[str, str]) -> list[str]:
-    return [f"#{number} {spelled(rule)}" for number, rule in enumerate(rules.rules, 1) if rule.matches(name, labels)]
+    return [rule_line(plain_rule(rule)) for rule in rules.rules if rule.matches(name, labels)]
 
 
 def limits(rules: Rules, name: str, labels: dict[str, str], channel: str) -> list[dict[str, Any]]:

@@ -5,8 +5,11 @@ from string import Template
 
 # Whatever got into the page, it could run no script of its own and reach no other host.
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
-# In the order in which they load. Each may use those before it, and `view` and `refresh` of the last.
-_MODULES = "dom words clock address states header lists scales plot pointer spans charts incident series provenance"
+# In the order in which they load. They share one scope, with `source` and page.js.
+_MODULES = (
+    *("dom", "words", "clock", "address", "states", "header", "lists", "actions"),
+    *("scales", "plot", "pointer", "spans", "charts", "incident", "series", "provenance"),
+)
 
 
 def _text(name: str) -> str:
@@ -15,7 +18,7 @@ def _text(name: str) -> str:
 
 def scripts(source: str) -> str:
     """All as one. `source` is the file that provides the data."""
-    names = [*(f"{module}.js" for module in _MODULES.split()), source, "page.js"]
+    names = [*(f"{module}.js" for module in _MODULES), source, "page.js"]
     return '"use strict";\n' + "\n".join(map(_text, names))
 
 

@@ -16,12 +16,12 @@ from detectors.model import Model
 from stream.events import Rejection
 from stream.files.options import FileOptions
 from stream.files.values.zones import stated_zone
-from stream.settings import Settings
-from tocsin.ui.marks import spelled
+from stream.settings import Settings, plain_rule
+from tocsin.control.wording import rule_line
 from tocsin.ui.views import Json
 
 # The other settings change no score, and some are secrets.
-SCORING = "detector false_alerts_per_week false_pages_per_week expire_after max_series max_channels"
+SCORING = "detector", "false_alerts_per_week", "false_pages_per_week", "max_series", "max_channels", "packs"
 LISTED_FILES, LISTED_NOTES, LISTED_REASONS = 100, 200, 20
 _HEADER_ZONE = re.compile(r": times are in (\S+), as the header states")
 
@@ -59,13 +59,14 @@ class Provenance:
 
     def about(self, models: Collection[str]) -> Json:
         flags = {field.name: getattr(self._options, field.name) for field in dataclasses.fields(FileOptions)}
-        given = [f"{name} = {spelled(value)}" for name, value in flags.items() if value != getattr(FileOptions(), name)]
+        given = [rule_line({name: value}) for name, value in flags.items() if value != getattr(FileOptions(), name)]
         setup = {"Version": [f"tocsin {version('tocsin')}"], "Model": sorted(models), "Options for reading": given}
         if model := self._model:
-            setup["Model"] += [f"weights {model.manifest.checksum[:16]}", spelled(model.manifest.settings)]
+            setup["Model"] += [f"weights {model.manifest.checksum[:16]}", rule_line(model.manifest.settings)]
         if settings := self._settings:
-            setup["Settings"] = [f"{name} = {spelled(getattr(settings, name))}" for name in SCORING.split()]
-            setup["Rules"] = [f"#{number} {spelled(rule)}" for number, rule in enumerate(settings.rules().rules, 1)]
+            values = {name: getattr(settings, name) for name in SCORING}
+            setup["Settings"] = [rule_line({name: value}) for name, value in values.items() if value]
+            setup["Rules"] = [rule_line(plain_rule(rule)) for rule in settings.rule]
         rejected = [
             f"{cause}: {reason}"
             for cause, reasons in self._reasons.items()

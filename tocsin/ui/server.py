@@ -15,8 +15,9 @@ from detectors.errors import TocsinError
 from stream.kafka import clients
 from stream.kafka.wire import Wire
 from stream.settings import Settings
+from tocsin.ui import actions
 from tocsin.ui.answers import Answers
-from tocsin.ui.guard import is_own_name
+from tocsin.ui.guard import is_from_own_page, is_own_name, may_act
 from tocsin.ui.page import POLICY, page, scripts
 from tocsin.ui.views import EARLIER_MS
 from tocsin.ui.watcher import Watcher
@@ -24,6 +25,7 @@ from tocsin.ui.watcher import Watcher
 BACKLOG_SCORES = 1_000_000
 KEPT_VALUES = 3_000_000
 CHART_CHANNELS, QUERY_CHARACTERS, ANSWER_LIMIT_S = 16, 500, 20
+ACTIONS_AT_ONCE = 2
 _HEADERS = {
     "Content-Security-Policy": f"{POLICY}; script-src 'self'; connect-src 'self'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -34,7 +36,7 @@ _HEADERS = {
 
 class Routes:
     def __init__(self, settings: Settings, answers: Answers) -> None:
-        self._settings, self._answers = settings, answers
+        self._settings, self._answers, self._acting = settings, answers, asyncio.Semaphore(ACTIONS_AT_ONCE)
 
     def app(self) -> web.Application:
         app, answers = web.Application(middlewares=[self._guard]), self._answers
@@ -42,7 +44,7 @@ class Routes:
         app.router.add_get("/page.js", _file(scripts("live.js"), "text/javascript"))
         app.router.add_get("/healthz", _file("alive\n", "text/plain"))
         routes: dict[str, Callable[[web.Request], Any]] = {
-            "status": lambda _: answers.status(),
+            "status": lambda request: answers.status() | {"may_act": may_act(request.headers, self._settings)},
             "incidents": lambda request: answers.incidents(*_search(request)),
             "alerts": lambda request: answers.alerts(*_search(request)),
             "series": lambda request: answers.series(*_search(request)),
@@ -53,11 +55,33 @@ class Routes:
         }
         for path, answer in routes.items():
             app.router.add_get(f"/api/{path}", partial(_json, answer))
+        app.router.add_post("/api/actions", self._act)
         return app
+
+    async def _act(self, request: web.Request) -> web.Response:
+        if not may_act(request.headers, self._settings):
+            raise web.HTTPForbidden(text="This page is read-only here; see ui_actions.\n")
+        if not is_from_own_page(request.headers, self._settings):
+            raise web.HTTPForbidden(
+                text="Actions must come from this page. Behind a proxy, set ui_url and ui_actions.\n"
+            )
+        try:
+            wanted = msgspec.json.decode(await request.read(), type=actions.Request)
+        except ValueError as error:
+            raise web.HTTPBadRequest(text=f"not an action: {error}\n") from None
+        keys = await self._answers.keys_of(wanted.subject) if wanted.action == "silence" else []
+        if wanted.action == "silence" and not keys:
+            raise web.HTTPNotFound(text="no such incident or series\n")
+        try:
+            async with self._acting:
+                outcome = await asyncio.to_thread(actions.perform, self._settings, wanted, keys)
+        except TocsinError as error:
+            raise web.HTTPConflict(text=f"{str(error)[:1].upper()}{str(error)[1:]}\n") from None
+        return web.json_response(outcome._asdict())
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Any) -> web.StreamResponse:
-        if not is_own_name(request.headers.get("Host", ""), self._settings):
+        if not is_own_name(request.headers, self._settings):
             raise web.HTTPForbidden(text="To reach the page by this name, set ui_url to its address.\n")
         response = await handler(request)
         response.headers.update(_HEADERS)

@@ -93,6 +93,10 @@ class Watcher:
     def has_all_scores(self) -> bool:
         return self.settings.publish_scores == "all"
 
+    @property
+    def is_behind(self) -> bool:
+        return any(cursor.fetch_offset < cursor.end_offset for cursor in self._cursors.values())
+
     def models(self) -> Counter[str]:
         """How many series each has scored last."""
         return Counter(one.model for one in self.listing.series.values())

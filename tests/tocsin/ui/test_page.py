@@ -23,7 +23,7 @@ from tests.tocsin.ui.firefox import firefox
 from tests.tocsin.ui.shop import DAY_ROWS, FAULT, RUNBOOK, STEP_MS, shop
 from tests.tocsin.ui.stage import aside, deployed, flat_scores, make_again, publish, route, serving
 from tocsin.broker import Broker
-from tocsin.ui import watcher
+from tocsin.ui import archivist, watcher
 from tocsin.ui.report import Report
 
 CONFIG = f"""
@@ -81,9 +81,14 @@ def lately(samples=60):
     return now_ms() - 1000 * np.arange(samples)[::-1]
 
 
+def over_its_limit():
+    return score(series([1, 99]), rule=[{"limit": {"above": 9}}])
+
+
 def values_at(page, history, rows, layer="now"):
     """Those of the first panel at the times of these rows."""
-    line = dict(zip(page.drawn("time", layer), page.drawn("value", layer), strict=True))
+    drawn = page.evaluate(f"pointer.frame?.panels[0].{layer} ?? {{time: [], value: []}}")
+    line = dict(zip(drawn["time"], drawn["value"], strict=True))
     return [line.get(time_ms) for time_ms in history.time_ms[rows].tolist()]
 
 
@@ -118,7 +123,9 @@ def test_from_the_first_screen_to_an_incident_and_one_of_its_series(shop_site, p
 
     page.locator("#members a", has_text="queue_depth").click()
     expect(page.locator("h1")).to_have_text("queue_depth env=prod service=checkout")
-    expect(page.locator("[data-key=Rules] li")).to_have_text([re.compile("#1.*runbook"), re.compile("#2.*above = 150")])
+    expect(page.locator("[data-key=Rules] li")).to_have_text(
+        [re.compile("checkout.*runbook"), re.compile("queue_depth.*above = 150")]
+    )
     expect(page.locator("[data-key=Alerts] a.row", has_text="above its limit of 150")).to_have_count(1)
     expect(page.locator(".legend")).to_contain_text("limitmaintenance")
     [window] = page.evaluate("pointer.frame.panels[0].windows")
@@ -205,6 +212,15 @@ def test_a_link_still_opens_its_charts_when_scores_and_samples_are_gone(bootstra
             page.locator(".panel h3 a").first.click()
             expect(page.locator("[data-key=Rules]")).to_be_visible()
             shows_lead(page, site)
+
+
+def test_it_says_when_it_cannot_keep_excerpts(site, page, monkeypatch):
+    monkeypatch.setattr(archivist, "WRITE_LIMIT_S", 0.5)
+    aside(site.set_topic_config, site.topics.excerpts, max_message_bytes=100)
+    publish(site, *over_its_limit().outputs)
+    page.goto(site.url)
+    expect(page.locator("#findings")).to_contain_text(f"cannot write to {site.topics.excerpts}")
+    wait_for(lambda: page.drawn() == [1, 99], "its chart all the same")
 
 
 def test_what_has_no_scores_is_charted_from_its_samples_and_a_counter_as_its_rate(site, page):
@@ -304,7 +320,7 @@ def test_it_starts_afresh_when_its_topics_are_made_again(site, page):
         scores = [flat_scores([(name, {})], lately(count))]
         publish(site, scores=scores, alerts=[fired(name, n) for n in range(count)], incidents=[incident])
 
-    [template] = score(series([1, 99]), rule=[{"limit": {"above": 9}}]).pages
+    [template] = over_its_limit().pages
     fill("before", 2)
     page.goto(site.url)
     expect(page.locator("#list")).to_contain_text("before is odd")

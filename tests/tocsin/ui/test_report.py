@@ -106,7 +106,8 @@ def test_it_says_what_made_it_and_keeps_the_zone_of_its_file(tmp_path, page, hea
     rows = [f"{at},{value + 700 * (row == 200)}" for row, (at, value) in enumerate(zip(times, noise(300), strict=True))]
     (table := tmp_path / "load.csv").write_text("\n".join([f"{heading},flow", *rows, f"{times[-1]},9", "no time,3"]))
     (config := tmp_path / "a.toml").write_text(
-        'false_alerts_per_week = 0.5\nwebhook_url = "http://localhost/secret"\n[[rule]]\nfire_after = "0s"'
+        'false_alerts_per_week = 0.5\nwebhook_url = "http://localhost/secret"\n'
+        '[[rule]]\nfire_after = "1m"\nname = "other"'
     )
     page.goto(replayed(table, "plain.html", "--skip-bad", *flags))
     plain = page.title()
@@ -130,7 +131,7 @@ def test_it_says_what_made_it_and_keeps_the_zone_of_its_file(tmp_path, page, hea
         "Model": "cs-lstm@shipped",
         "Options for reading": "skip_bad = true",
         "Settings": "false_alerts_per_week = 0.5",
-        "Rules": '#1 { fire_after = "0s" }',
+        "Rules": 'fire_after = "1m"',
     }
     for title, fact in facts.items():
         expect(page.locator(f"[data-key='{title}']")).to_contain_text(fact)

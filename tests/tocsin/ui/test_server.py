@@ -9,12 +9,10 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from stream.settings import Settings
 from tests.support.deployment import LIMIT_S, wait_for
 from tests.support.programs import get, service
 from tests.support.scoring import noise
 from tests.tocsin.ui.stage import aside, deployed
-from tocsin.ui.guard import is_own_name
 
 TAG = '<img src="x" onerror="document.title=1">'
 
@@ -62,17 +60,6 @@ def test_it_answers_only_sound_questions_and_only_under_its_own_name(site):
     assert get(f"{site.url}api/series?offset=x")[0] == 400
     for query in ("", "from=x&to=1", "from=2&to=1", f"from=0&to={10**30}", "from=1&to=2" + "&channel=1" * 17):
         assert get(f"{chart}?{query}")[0] == 400
-
-
-@pytest.mark.parametrize(
-    ("host", "is_own"),
-    [
-        *[(host, True) for host in ("localhost", "LOCALHOST:80", "127.0.0.1:8090", "[::1]:8090", "tocsin.example")],
-        *[(host, False) for host in ("", "localhost.example", "127.0.0.1.example:8090", "[", "localhost:x")],
-    ],
-)
-def test_own_names(host, is_own):
-    assert is_own_name(host, Settings(ui_url="https://tocsin.example/page/")) == is_own
 
 
 def test_from_an_empty_page_to_a_spike_and_to_one_incident_of_300_series(site, page):

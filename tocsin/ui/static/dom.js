@@ -53,9 +53,13 @@ const button = (text, isOn, onclick) =>
 const empty = (title, text) => el("p", { class: "empty" }, el("b", {}, title), withCode(text));
 const soft = (...children) => el("p", { class: "soft" }, children);
 const withCode = (text) => text.split("`").map((piece, index) => (index % 2 ? el("code", {}, piece) : piece));
-const card = (title, ...children) =>
-  el("section", { class: "card", "data-key": title }, el("h2", {}, title), children);
-const texts = (items) => el("ul", { class: "texts" }, items.map((text) => el("li", {}, text)));
+const card = (title, ...children) => el("section", { class: "card", "data-key": title }, el("h2", {}, title), children);
+const texts = (items) =>
+  el(
+    "ul",
+    { class: "texts" },
+    items.map((text) => el("li", {}, text)),
+  );
 
 // Labels wrap and are never cut short, since two series may differ anywhere in them.
 const tags = (labels) =>

@@ -6,8 +6,14 @@ const seriesById = () => (parsed.byId ??= new Map(part("series").map((series) =>
 const alertsBySeries = () => (parsed.bySeries ??= Map.groupBy(part("alerts"), (alert) => alert.series));
 
 // As search.py does it.
-const wordsOf = (text) => text.toLowerCase().replaceAll('="', "=").split(/[\s{},"]+/).filter(Boolean);
-const searchable = (item) => (item.text ??= ` ${wordsOf(item.lead ? item.series.join(" ") : describe(item)).join(" ")} `);
+const wordsOf = (text) =>
+  text
+    .toLowerCase()
+    .replaceAll('="', "=")
+    .split(/[\s{},"]+/)
+    .filter(Boolean);
+const searchable = (item) =>
+  (item.text ??= ` ${wordsOf(item.lead ? item.series.join(" ") : describe(item)).join(" ")} `);
 
 function pageOf(items, query, offset) {
   const words = wordsOf(query);
@@ -26,7 +32,12 @@ function pageOf(items, query, offset) {
 // With a point beyond each end, since those of a thinned line can be far apart. `earlierMs` moves that time up.
 function within({ time, skips, ...columns }, [from, to], earlierMs = 0) {
   const isOutside = !(time.at(-1) + earlierMs >= from && time[0] + earlierMs <= to);
-  const start = isOutside ? time.length : Math.max(time.findLastIndex((ms) => ms + earlierMs <= from), 0);
+  const start = isOutside
+    ? time.length
+    : Math.max(
+        time.findLastIndex((ms) => ms + earlierMs <= from),
+        0,
+      );
   const end = time.findIndex((ms) => ms + earlierMs >= to) + 1 || time.length;
   return {
     ...Object.fromEntries(Object.entries(columns).map(([name, column]) => [name, column.slice(start, end)])),
@@ -47,7 +58,11 @@ const source = {
   },
   members(id, query, offset) {
     const known = (part(`members-${id}`) ?? []).filter(([series]) => seriesById().has(series));
-    return pageOf(known.map(([series, started_at]) => ({ ...seriesById().get(series), started_at })), query, offset);
+    return pageOf(
+      known.map(([series, started_at]) => ({ ...seriesById().get(series), started_at })),
+      query,
+      offset,
+    );
   },
   about(id) {
     const alerts = (alertsBySeries().get(id) ?? []).toSorted((a, b) => a.started_at - b.started_at);

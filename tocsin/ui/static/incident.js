@@ -2,7 +2,8 @@
 
 const without = (labels, shared) => Object.fromEntries(Object.entries(labels).filter(([label]) => !(label in shared)));
 
-function timelineCard({ timeline }) {
+function timelineCard({ timeline: events, actions = [] }) {
+  const timeline = [...events, ...actions.map((one) => ({ ...one, text: deed(one) }))].sort((a, b) => a.at - b.at);
   const step = ({ at, kind, text, end_reason }, index) =>
     el(
       "li",
@@ -19,7 +20,13 @@ function membersCard(incident, { count, rows }) {
     const heading = named({ name: series.name, labels: without(series.labels, incident.labels) });
     const joined = series.started_at !== null && `from ${moment(series.started_at, incident.started_at)}`;
     const aside = [joined, source.isLive && `now ${state.word}`].filter(Boolean).join(" · ");
-    return row({ series: series.id, incident: incident.id }, false, source.isLive ? state : { look: "plain" }, heading, aside);
+    return row(
+      { series: series.id, incident: incident.id },
+      false,
+      source.isLive ? state : { look: "plain" },
+      heading,
+      aside,
+    );
   };
   const oninput = (event) => change({ memberQuery: event.target.value, memberOffset: 0 });
   const search = { type: "search", placeholder: "Find among them", "aria-label": "Find among them", maxlength: 500 };
@@ -38,7 +45,9 @@ async function leadingCharts(incident) {
   if (!leading.length) return { nodes: empty("No charts", LEFT_OUT) };
   const reach = reachOf(leading, incident);
   const range = rangeOf(reach, incident);
-  const charts = await Promise.all(leading.map((one) => source.chart(one.id, incident.id, range, one.channels.slice(0, 1))));
+  const charts = await Promise.all(
+    leading.map((one) => source.chart(one.id, incident.id, range, one.channels.slice(0, 1))),
+  );
   const panels = leading.flatMap((about, index) => {
     const place = link({ series: about.id, incident: incident.id });
     const title = named({ name: about.name, labels: without(about.labels, incident.labels) });
@@ -47,11 +56,16 @@ async function leadingCharts(incident) {
   });
   if (panels.length) return chartsCard({ panels, charts, range, reach, subject: incident, subjectWord: "incident" });
   const isPending = charts.some((chart) => chart.is_pending);
-  return { nodes: isPending ? empty("Reading its samples…", "") : empty("No charts", "No samples of its time are held.") };
+  return {
+    nodes: isPending ? empty("Reading its samples…", "") : empty("No charts", "No samples of its time are held."),
+  };
 }
 
 async function incidentView(id) {
-  const [incident, members] = await Promise.all([source.incident(id), source.members(id, view.memberQuery, view.memberOffset)]);
+  const [incident, members] = await Promise.all([
+    source.incident(id),
+    source.members(id, view.memberQuery, view.memberOffset),
+  ]);
   if (!incident) return { nodes: empty("This incident is not known here", "Incidents are kept for 90 days.") };
   const { frame, nodes } = await leadingCharts(incident);
   const state = standing(incident);
@@ -62,8 +76,17 @@ async function incidentView(id) {
     el("p", {}, badge(state), size, tags(incident.labels)),
     el("h1", {}, incident.summary),
     soft(sentence(incident.severity, ...course(incident))),
-    el("div", { class: "actions" }, runbook(incident)),
+    actionBar(
+      incident,
+      { ack: isOpen(incident) && !incident.acknowledged_by && id, silence: id, fine: id, real: id },
+      incident.actions,
+    ),
   );
-  const foot = el("div", { class: "columns", "data-key": "foot" }, timelineCard(incident), membersCard(incident, members));
+  const foot = el(
+    "div",
+    { class: "columns", "data-key": "foot" },
+    timelineCard(incident),
+    membersCard(incident, members),
+  );
   return { frame, nodes: [head, nodes, foot] };
 }

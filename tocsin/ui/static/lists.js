@@ -17,7 +17,12 @@ const gist = (summary, subject) =>
   summary.startsWith(`${subject} `) ? summary.slice(subject.length + 1).replace(/^is /, "") : summary;
 
 const outcome = (event, ...more) =>
-  el("p", { class: "outcome" }, el("b", {}, standing(event).word), [lasted(event), ...more].map((text) => text && ` · ${text}`));
+  el(
+    "p",
+    { class: "outcome" },
+    el("b", {}, standing(event).word),
+    [lasted(event), ...more].map((text) => text && ` · ${text}`),
+  );
 
 function incidentRow(incident) {
   const { id, lead, labels, series_count: count } = incident;
@@ -29,7 +34,11 @@ function incidentRow(incident) {
     heading,
     moment(incident.started_at),
     el("p", {}, gist(incident.summary, count === 1 ? lead.name : null)),
-    outcome(incident, incident.severity !== "warning" && incident.severity, ...(incident.handled ?? [])),
+    outcome(
+      incident,
+      incident.severity !== "warning" && incident.severity,
+      isOpen(incident) && incident.acknowledged_by && "acknowledged",
+    ),
   );
 }
 

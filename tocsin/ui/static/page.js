@@ -3,8 +3,15 @@
 const POLL_MS = 2000;
 const TABS = ["incidents", "alerts", "series"];
 // What holds only until the reader goes to another incident or series.
-const fresh = () => ({ span: null, channels: null, memberQuery: "", memberOffset: 0, showsAllAlerts: false });
-const view = { tab: null, offset: 0, place: {}, isPinned: false, earlier: new Set(), ...fresh() };
+const fresh = () => ({
+  span: null,
+  channels: null,
+  memberQuery: "",
+  memberOffset: 0,
+  showsAllAlerts: false,
+  acting: {},
+});
+const view = { tab: null, offset: 0, place: {}, isPinned: false, mayAct: false, earlier: new Set(), ...fresh() };
 // By address: how the reader left it.
 const visited = new Map();
 let turn = 0;
@@ -37,6 +44,7 @@ async function refresh() {
     if (mine !== turn) return;
     clock.nowMs = status.now_ms ?? null;
     clock.ownZone = status.zone ?? clock.ownZone;
+    view.mayAct = Boolean(status.may_act);
     showStatus(status);
     if (first && !view.isPinned) view.place = first.place;
     view.tab ??= source.isLive || !first ? TABS[0] : first.tab;

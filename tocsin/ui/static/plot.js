@@ -21,7 +21,11 @@ function tracer(line, x, y) {
   const point = (column) => (at) => `${x(time[at]).toFixed(1)} ${y(column[at]).toFixed(1)}`;
   const thin = new Set(line.skips.filter((at) => at && x(time[at]) - x(time[at - 1]) > THIN_PX));
   const stretches = (...columns) =>
-    runs(time.length, (at) => columns.every((column) => column?.[at] != null), (at) => thin.has(at));
+    runs(
+      time.length,
+      (at) => columns.every((column) => column?.[at] != null),
+      (at) => thin.has(at),
+    );
   const drawn = stretches(value);
   return {
     isThin: thin.size > 0,
@@ -42,7 +46,8 @@ function wrongPoints({ time, value, expected, lower, upper }, alerts) {
     if (value[at] === null || lower[at] === null || (value[at] >= lower[at] && value[at] <= upper[at])) return false;
     const isFar = Math.abs(value[at] - expected[at]) > upper[at] - lower[at];
     return own.some(
-      (one) => time[at] >= one.started_at && (time[at] <= one.fired_at || (isFar && time[at] <= (one.ended_at ?? Infinity))),
+      (one) =>
+        time[at] >= one.started_at && (time[at] <= one.fired_at || (isFar && time[at] <= (one.ended_at ?? Infinity))),
     );
   });
 }
@@ -73,14 +78,36 @@ function drawPanel(panel, { range, width, left, x, ticks, moments }) {
     el(
       "svg",
       { width, height, role: "img", "aria-label": `Chart of ${panel.title}` },
-      el("g", { class: "labels" }, panel.ticks.map((tick) => el("text", { x: left - 8, y: y(tick.value) + 4 }, tick.label))),
+      el(
+        "g",
+        { class: "labels" },
+        panel.ticks.map((tick) => el("text", { x: left - 8, y: y(tick.value) + 4 }, tick.label)),
+      ),
       el(
         "svg",
         { x: left, width: inner, height },
-        el("g", {}, panel.windows.map((one) => stretch(one.kind, one.from, one.to))),
-        el("g", {}, alerts.map((one) => stretch("alert", one.started_at, one.ended_at))),
-        el("g", {}, ticks.map(({ ms }) => upright(ms, "grid")), panel.ticks.map(({ value }) => level(value, "grid"))),
-        el("g", {}, moments.map((ms) => upright(ms, "moment")), panel.limits.map((one) => level(one.level, "limit"))),
+        el(
+          "g",
+          {},
+          panel.windows.map((one) => stretch(one.kind, one.from, one.to)),
+        ),
+        el(
+          "g",
+          {},
+          alerts.map((one) => stretch("alert", one.started_at, one.ended_at)),
+        ),
+        el(
+          "g",
+          {},
+          ticks.map(({ ms }) => upright(ms, "grid")),
+          panel.ticks.map(({ value }) => level(value, "grid")),
+        ),
+        el(
+          "g",
+          {},
+          moments.map((ms) => upright(ms, "moment")),
+          panel.limits.map((one) => level(one.level, "limit")),
+        ),
         path("band", trace.band),
         ["week", "day"].map(earlier),
         path(panel.isScore ? "score" : "value", trace.line),

@@ -5,7 +5,9 @@ function provenanceView({ made_ms, setup, sections }) {
   return {
     nodes: [
       el("h1", {}, "How this report was made"),
-      soft(`Made ${dated(made_ms)} ${zoneName()}. Setup ${setup} stands for its version, model, options, settings and rules.`),
+      soft(
+        `Made ${dated(made_ms)} ${zoneName()}. Setup ${setup} stands for its version, model, options, settings and rules.`,
+      ),
       Object.entries(sections).map(section),
     ],
   };

@@ -44,7 +44,8 @@ function extremes(columns) {
 
 // A band that is wide for a moment, or a limit that is far away, must not flatten the line.
 function extentOf({ now, day, week, limits = [], floor = [] }, [from, to]) {
-  const inView = (line, column) => line?.[column]?.filter((_, at) => line.time[at] >= from && line.time[at] <= to) ?? [];
+  const inView = (line, column) =>
+    line?.[column]?.filter((_, at) => line.time[at] >= from && line.time[at] <= to) ?? [];
   const lines = [inView(now, "value"), inView(now, "expected"), inView(day, "value"), inView(week, "value"), floor];
   let [low, high] = extremes(lines);
   if (low > high) [low, high] = extremes([now.value]);
@@ -54,7 +55,9 @@ function extentOf({ now, day, week, limits = [], floor = [] }, [from, to]) {
   const reach = widths.sort((a, b) => a - b)[widths.length >> 1] ?? 0;
   const band = extremes([lower, upper]);
   [low, high] = [Math.min(low, Math.max(band[0], low - reach)), Math.max(high, Math.min(band[1], high + reach))];
-  const near = limits.map(({ level }) => level).filter((level) => Math.max(level - high, low - level) <= 2 * (high - low));
+  const near = limits
+    .map(({ level }) => level)
+    .filter((level) => Math.max(level - high, low - level) <= 2 * (high - low));
   [low, high] = extremes([low, high, near]);
   const margin = Math.max(halfSpan([low, high]) / 8, Math.abs(high) * 1e-14) * (low < high) || Math.abs(high) / 20 || 1;
   return [floor.length ? low : Math.max(low - margin, -Number.MAX_VALUE), Math.min(high + margin, Number.MAX_VALUE)];

@@ -5,7 +5,7 @@ const MOST_CHANNELS = 16;
 const LISTED_ALERTS = 20;
 const LEFT_OUT = "They were left out to keep this report small. `--scores` writes every sample.";
 
-function story(alert) {
+function story(alert, bar) {
   const { later, peak_score: score } = alert;
   const state = standing(alert);
   const further =
@@ -22,7 +22,7 @@ function story(alert) {
         alert.full_at && `full at about ${dated(alert.full_at)}`,
       ),
     ),
-    el("div", { class: "actions" }, runbook(alert)),
+    bar,
   );
 }
 
@@ -53,7 +53,11 @@ function channelsCard(about, drawn, shown) {
     card(
       "Channels",
       soft(`${shown.length} of ${number(about.channels.length)} are shown`),
-      el("div", { class: "choices channels" }, drawn.map((name) => button(name, shown.includes(name), toggle(name)))),
+      el(
+        "div",
+        { class: "choices channels" },
+        drawn.map((name) => button(name, shown.includes(name), toggle(name))),
+      ),
       leftOut.length && [soft(withCode(`These have no charts. ${LEFT_OUT}`)), el("p", {}, leftOut.join(", "))],
     )
   );
@@ -65,7 +69,9 @@ function alertsCard(about, incident) {
   const more = button(`Show all ${number(alerts.length)}`, undefined, () => change({ showsAllAlerts: true }));
   return card(
     "Alerts",
-    alerts.length ? shown.map((alert) => alertRow(alert, incident, el("b", {}, alert.kind.replace("_", " ")))) : soft("It has had none."),
+    alerts.length
+      ? shown.map((alert) => alertRow(alert, incident, el("b", {}, alert.kind.replace("_", " "))))
+      : soft("It has had none."),
     shown.length < alerts.length && el("div", { class: "pager choices" }, more),
     about.alerts_left_out && soft(`${number(about.alerts_left_out)} more are not listed here.`),
   );
@@ -74,7 +80,9 @@ function alertsCard(about, incident) {
 async function seriesCharts(about, alert, subject, incident) {
   const drawn = about.drawn ?? about.channels;
   const blame = new Map(alert?.channels.map((culprit) => [culprit.channel, culprit.blame]));
-  const ranked = [...new Set([alert?.later?.channel, ...blame.keys(), ...drawn])].filter((name) => drawn.includes(name));
+  const ranked = [...new Set([alert?.later?.channel, ...blame.keys(), ...drawn])].filter((name) =>
+    drawn.includes(name),
+  );
   const shown = view.channels ?? ranked.slice(0, FIRST_CHANNELS);
   const chooser = channelsCard(about, drawn, shown);
   if (about.drawn?.length === 0) return { nodes: [empty("This series has no charts here", LEFT_OUT), chooser] };
@@ -104,15 +112,25 @@ function impliedAlert(alerts, incident) {
 }
 
 async function seriesView({ series, alert: alertId, incident: incidentId }) {
-  const [about, incident] = await Promise.all([source.about(series, incidentId), incidentId && source.incident(incidentId)]);
+  const [about, incident] = await Promise.all([
+    source.about(series, incidentId),
+    incidentId && source.incident(incidentId),
+  ]);
   if (!about) return { nodes: empty("This series is not known here", "It has had no alert, and no sample lately.") };
   const alert = about.alerts.find(({ id }) => id === alertId) ?? impliedAlert(about.alerts, incident);
   const { frame, nodes } = await seriesCharts(about, alert, alert ?? (incident || undefined), incidentId);
   const rules = about.rules && card("Rules", about.rules.length ? texts(about.rules) : soft("None applies to it."));
   const foot = el("div", { class: "columns", "data-key": "foot" }, alertsCard(about, incidentId), rules);
+  const done = about.actions?.filter((action) => action.kind === "silence" || action.subject === alert?.id);
+  const bar = actionBar(alert, { silence: series, fine: alert?.id, real: alert?.id }, done);
   return {
     frame,
-    nodes: [seriesHead(about, incident && incidentId), alert && story(alert), nodes, foot],
+    nodes: [
+      seriesHead(about, incident && incidentId),
+      alert ? story(alert, bar) : el("div", { "data-key": "bar" }, bar),
+      nodes,
+      foot,
+    ],
     // So that it stays in view when it ends.
     place: alert && !alertId && { series, alert: alert.id, incident: incidentId },
   };

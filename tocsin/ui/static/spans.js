@@ -9,7 +9,12 @@ const EARLIER = { day: { word: "day before", ms: 864e5 }, week: { word: "week be
 function reachOf(abouts, subject) {
   const step = Math.max(...abouts.map((one) => one.step_ms || 0)) || 6e4;
   const isSilent = abouts.some((one) => one.state === "silent" || one.last_ms === undefined);
-  const ends = [...abouts.map((one) => one.last_ms), isSilent ? clock.nowMs : null, subject?.fired_at, subject?.ended_at];
+  const ends = [
+    ...abouts.map((one) => one.last_ms),
+    isSilent ? clock.nowMs : null,
+    subject?.fired_at,
+    subject?.ended_at,
+  ];
   const [first] = extremes([abouts.map((one) => one.first_ms), subject?.started_at]);
   const last = extremes(ends)[1] + step;
   return { step, first: Math.min(first, last - step), last };

@@ -4,7 +4,8 @@ const ENDINGS = {
   recovered: { look: "well", word: "recovered", text: "came back to normal" },
   returned: { look: "well", word: "data came again", text: "had data again" },
   new_normal: { look: "changed", word: "new normal", text: "did not recover: this is the new normal" },
-  suspended: { look: "idle", word: "suspended", text: "stopped counting, by a rule" },
+  dismissed: { look: "idle", word: "marked fine", text: "ended, as someone said that it was fine" },
+  suspended: { look: "idle", word: "suspended", text: "ended, by a silence or a rule" },
   expired: { look: "idle", word: "expired", text: "expired" },
 };
 const SERIES_STATES = {
@@ -31,7 +32,9 @@ function lasted(event) {
 }
 
 function course(event) {
-  const end = isOpen(event) ? lasted(event) && `${lasted(event)} ago` : `after ${lasted(event)} it ${standing(event).text}`;
+  const end = isOpen(event)
+    ? lasted(event) && `${lasted(event)} ago`
+    : `after ${lasted(event)} it ${standing(event).text}`;
   return [`began ${dated(event.started_at)} ${zoneName()}`, end];
 }
 

@@ -35,6 +35,7 @@ function amount(value, resolution = Math.abs(value) / 1e4) {
 // A value with its band, to the band's precision.
 function against(value, lower, upper) {
   const resolution = upper > lower ? (upper - lower) / 20 : undefined;
-  const band = lower != null && upper != null && `, expected ${amount(lower, resolution)} to ${amount(upper, resolution)}`;
+  const band =
+    lower != null && upper != null && `, expected ${amount(lower, resolution)} to ${amount(upper, resolution)}`;
   return amount(value, resolution) + (band || "");
 }
