@@ -15,7 +15,7 @@ from stream.engine.shaping import Shaper
 from stream.events import Output
 from stream.incidents.tracker import State, Tracker
 from stream.records import Block
-from stream.samples import Samples
+from stream.samples import COUNTER, Samples
 from stream.settings import Settings
 from stream.texts import Texts
 
@@ -52,7 +52,7 @@ class Replay:
     def process(self, chunk: Samples) -> Output:
         shaped = self._shaper.apply(chunk)
         output = self._tracked(self._engine.process_file_chunk(shaped))
-        if len(cells := np.flatnonzero(shaped.counter)):
+        if len(cells := np.flatnonzero(shaped.counter == COUNTER)):
             channels = shaped.series[cells].astype(np.int64) << 32 | shaped.channel[cells]
             output.counters = shaped.take(cells[np.unique(channels, return_index=True)[1]])
         return output

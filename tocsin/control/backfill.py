@@ -20,14 +20,14 @@ from stream.agents.pinning import read as read_layout
 from stream.control.actions import Selector, new_id
 from stream.control.questions import Latest
 from stream.engine.engine import Engine
-from stream.engine.replicas import REPLICA_LABEL
+from stream.engine.replicas import shared_key
 from stream.engine.shaping import Shaper
 from stream.files.ordering import in_time_order
 from stream.kafka.log import LogError, decode_record
 from stream.kafka.reading import offsets_since, to_end
 from stream.layout import Layout
 from stream.records import Ask, Block, Teach
-from stream.samples import Samples, parse_key, series_key
+from stream.samples import Samples
 from stream.texts import Numbering
 from tocsin.control.remote import Remote
 
@@ -99,9 +99,7 @@ def backfill(remote: Remote, history: Iterable[Samples], on_progress: Callable[[
 
 
 def _is_in(layout: Layout, partition: int, key: bytes) -> bool:
-    series = parse_key(key)
-    series.labels.pop(REPLICA_LABEL, None)  # replicas live with their series
-    return layout.partition_of(series_key(series.name, series.labels)) == partition
+    return layout.partition_of(shared_key(key)) == partition
 
 
 def _live(remote: Remote, partition: int, offset: int) -> Iterator[Samples]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -12,14 +12,19 @@ from aiokafka.structs import TopicPartition
 
 from detectors.errors import TocsinError
 from stream.agents import pinning
+from stream.engine.histograms import QUANTILE
+from stream.engine.replicas import shared_key
+from stream.files.ordering import in_time_order
 from stream.kafka.log import decode_record
 from stream.kafka.reading import to_end
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Wire, now_ms
 from stream.layout import Layout
 from stream.records import Block
-from stream.samples import Samples
-from tocsin.ui.cells import Lines, between, even_edges, fitted, in_order, unscored
+from stream.replay import histories
+from stream.samples import COUNTER, Samples
+from stream.settings import Settings
+from tocsin.ui.cells import Lines, even_edges, fitted, unscored
 
 # One reading takes at most this much of the topic, time and memory.
 MOST_BYTES, LIMIT_S, MOST_VALUES = 256 << 20, 60, 1_000_000
@@ -89,7 +94,7 @@ class History:
             return True
         if self._layout is None and wire.partition_count(topics.layout):
             self._layout = await pinning.read(wire, TopicPartition(topics.layout, 0), partitions)
-        place = TopicPartition(topics.samples, (self._layout or Layout(partitions)).partition_of(sieve.key))
+        place = TopicPartition(topics.samples, (self._layout or Layout(partitions)).partition_of(sieve.shared_key))
         # No sample is published before its own time.
         starts = await wire.offsets(wire.leader(place), [place], max(0, sieve.first_ms - CLOCK_SKEW_MS), _LANE)
         if starts.get(place, -1) < 0:
@@ -111,7 +116,9 @@ class _Sieve:
     def __init__(self, key: bytes, first_ms: int, last_ms: int) -> None:
         self.key, self.first_ms, self.last_ms = key, first_ms, last_ms
         self.counters, self.count, self.is_past = set[str](), 0, False
-        self._pieces: dict[str, list[np.ndarray]] = defaultdict(list)
+        self.shared_key, self._pieces = shared_key(key), list[Samples]()
+        # The keys of all its senders start like this.
+        self._start = key[: key.index(b',"labels":')]
 
     def take(self, values: list[bytes | None]) -> float:
         """Returns the time of the earliest sample of any series."""
@@ -124,32 +131,26 @@ class _Sieve:
         return earliest_ms
 
     def _take(self, samples: Samples) -> None:
-        # A key is a JSON object, so it cannot be found within another.
-        if (start := samples.keys.content.tobytes().find(self.key)) < 0:
+        if self._start not in samples.keys.content.tobytes():
             return
-        own = np.flatnonzero(samples.series == np.searchsorted(samples.keys.edges, start))
-        self.is_past = bool(len(own)) and bool(samples.time_ms[own[-1]] > self.last_ms)
-        own = own[(samples.time_ms[own] >= self.first_ms) & (samples.time_ms[own] <= self.last_ms)]
-        self.count += len(own)
-        for index in np.unique(samples.channel[own]).tolist():
-            cells, name = own[samples.channel[own] == index], samples.channels[index]
-            self._pieces[name].append(np.stack([samples.time_ms[cells], samples.value[cells]]))
-            if samples.counter[cells].any():
-                self.counters.add(name)
+        is_own = [key.startswith(self._start) and shared_key(key) == self.shared_key for key in samples.keys]
+        if not len(own := np.flatnonzero(np.array(is_own)[samples.series])):
+            return
+        self.is_past = bool(samples.time_ms[own[-1]] > self.last_ms)
+        piece = samples.take(own[(samples.time_ms[own] >= self.first_ms) & (samples.time_ms[own] <= self.last_ms)])
+        self._pieces.append(piece)
+        self.count += len(piece)
+        self.counters.update(piece.channels[index] for index in np.unique(piece.channel[piece.counter == COUNTER]))
 
     def lines(self) -> Lines:
-        """As the engine scores them: counters as rates, and a histogram's sum as its mean."""
-        lines = {name: in_order(unscored(*np.hstack(pieces))) for name, pieces in self._pieces.items()}
-        with np.errstate(all="ignore"):
-            for name in self.counters:
-                line = lines[name][np.isfinite(lines[name]["value"])]
-                rates = np.diff(line["value"]) / np.diff(line["time_ms"]) * 1000
-                lines[name] = unscored(line["time_ms"][1:], np.where(rates >= 0, rates, np.nan))
-            for name in self.counters - rates_among(self.counters):
-                sums, counts = lines[name], lines[_count_of(name)]
-                time_ms, of_sums, of_counts = np.intersect1d(sums["time_ms"], counts["time_ms"], return_indices=True)
-                lines[name] = unscored(time_ms, sums["value"][of_sums] / counts["value"][of_counts])
-        return {name: fitted(between(line, self.first_ms, self.last_ms), BUCKETS) for name, line in lines.items()}
+        """As the engine scores them: counters as rates, and a histogram as its rate, mean and quantile."""
+        chunks = (chunk for chunk, _ in in_time_order(self._pieces))
+        return {
+            name: fitted(unscored(history.time_ms, values)[np.isfinite(values)], BUCKETS)
+            for history in histories(chunks, Settings.model_construct(), shaped=True)
+            if history.key == self.key
+            for name, values in zip(history.channels, history.values.T, strict=True)
+        }
 
 
 def _count_of(channel: str) -> str:
@@ -157,5 +158,6 @@ def _count_of(channel: str) -> str:
 
 
 def rates_among(counters: set[str]) -> set[str]:
-    """Those that are scored per second, which a histogram's running sum is not."""
-    return {name for name in counters if name.rpartition(".")[2] != "mean" or _count_of(name) not in counters}
+    """Those that are scored per second, which a histogram's running sum and its last bucket are not."""
+    means = {name for name in counters if name.rpartition(".")[2] == "mean" and _count_of(name) in counters}
+    return {name for name in counters - means if name.rpartition(".")[2] != QUANTILE}

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from stream.engine.replicas import shared_key
 from stream.events import Alert, Incident, Joiner, Output, Suspect
 from stream.ledger import series_of
 from stream.rules import Rules
@@ -38,7 +39,7 @@ class ReportData:
         for members in output.members:
             self._members[members.incident] += members.series
         if counters := output.counters:
-            keys = list(counters.keys)
+            keys = list(map(shared_key, counters.keys))
             for series, channel in zip(counters.series.tolist(), counters.channel.tolist(), strict=True):
                 self._counters[keys[series]].add(counters.channels[channel])
         for scores in output.scores:
@@ -97,7 +98,7 @@ class ReportData:
     def _chart(self, identity: str, chart: Chart) -> Json:
         known = self._series[identity]
         name, labels = msgspec.structs.astuple(parse_key(known.key))
-        rates = rates_among(self._counters.get(known.key, set()))
+        rates = rates_among(self._counters.get(shared_key(known.key), set()))
         channels = [
             {"name": channel, "is_rate": channel in rates, "now": drawing(line)}
             | {"limits": marks.limits(self._rules, name, labels, channel)}
