@@ -1,24 +1,20 @@
 from detectors.errors import TocsinError
-from stream.files.options import FileOptions
 from tocsin.commands.actions import connect
 from tocsin.commands.console import note, progress_bar
-from tocsin.commands.file_options import with_file_options
-from tocsin.commands.options import Bootstrap, Config, Files, Prefix
+from tocsin.commands.history_options import History, with_history
+from tocsin.commands.options import Bootstrap, Config, Prefix
 
 # Reading and scoring the history takes this share of the time.
 LEARNING_SHARE = 0.9
 
 
-@with_file_options
-def backfill(
-    files: Files, file_options: FileOptions, bootstrap: Bootstrap = None, prefix: Prefix = None, config: Config = None
-) -> None:
+@with_history
+def backfill(history: History, bootstrap: Bootstrap = None, prefix: Prefix = None, config: Config = None) -> None:
     """Teach a running deployment its series' history, also after they have gone live. It raises no alert."""
-    from stream.files.reader import read
     from tocsin.control.backfill import backfill
 
     with connect(config, bootstrap, prefix) as remote, progress_bar("teaching") as on_progress:
-        chunks = read(files, file_options, note, lambda share: on_progress(LEARNING_SHARE * share))
+        chunks = history.read(remote.settings, note, lambda share: on_progress(LEARNING_SHARE * share))
         done = backfill(remote, chunks, lambda share: on_progress(LEARNING_SHARE + (1 - LEARNING_SHARE) * share))
     if not done.series:
         raise TocsinError("the history has no series that the rules in force would score")

@@ -121,6 +121,8 @@ def test_each_command_works_with_its_documented_acls_while_sessions_end(broker, 
         assert_as_replayed(deployment, messages)
         assert "firing" in tocsin("alerts", "--no-follow")
         assert "Nothing is wrong" in tocsin("status")
+        tocsin("silence", messages[0]["name"], "--for", "1s")
+        assert "from 100 samples" in tocsin("backfill", "rest.jsonl")
         assert "authoriz" in tocsin("produce", "rest.jsonl", status=1, TOCSIN_SASL_USERNAME="alerts").lower()
 
         with serving(lambda _: (200, "")) as hook:
