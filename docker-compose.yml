@@ -91,7 +91,8 @@ services:
 
   ui:
     <<: *tocsin
-    command: [ui]
+    # The page has no login, so it is read-only once it is shared.
+    command: [ui, "--${TOCSIN_UI_URL:+no-}actions"]
     environment:
       <<: *environment
       TOCSIN_UI_HOST: 0.0.0.0

@@ -27,13 +27,13 @@ MONITORING = {"prometheus", "node-exporter", "notify", "alertmanager", "export",
 PROFILES = {"demo": {"traffic"}, "telegraf": {"telegraf"}, "monitoring": MONITORING}
 
 
-def config(*flags):
+def config(*flags, **variables):
     command = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
     if not shutil.which(command[0]) or subprocess.run([*command, "version"], capture_output=True).returncode:
         missing("docker-compose")
     environment = {key: value for key, value in os.environ.items() if not key.startswith(("TOCSIN_", "COMPOSE_"))}
     command += ["--env-file", os.devnull, *flags, "config", "--format", "json"]
-    return json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))["services"]
+    return json.loads(subprocess.check_output(command, cwd=ROOT, env=environment | variables))["services"]
 
 
 @pytest.mark.parametrize("profile", [None, *PROFILES])
@@ -46,6 +46,11 @@ def test_every_profile_is_accepted_and_publishes_on_loopback_only(profile):
         assert all(Path(mount["source"]).exists() for mount in service["volumes"] if str(ROOT) in mount["source"])
         assert all("healthcheck" in services[needed] for needed in service.get("depends_on", []))
     assert not {"ports", "container_name"} & services["pipeline"].keys()
+
+
+def test_the_page_may_act_only_while_it_is_not_shared():
+    assert config()["ui"]["command"] == ["ui", "--actions"]
+    assert config(TOCSIN_UI_URL="https://ops.example.com/")["ui"]["command"] == ["ui", "--no-actions"]
 
 
 def test_the_override_gives_the_gpu_to_those_that_run_models():

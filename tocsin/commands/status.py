@@ -29,7 +29,8 @@ def status(bootstrap: Bootstrap = None, prefix: Prefix = None, topic: Topics = N
 
     settings = load_settings(config, bootstrap=bootstrap, prefix=prefix, input=parse_input(topic))
     configure_logs(settings.log_format, settings.log_level)
-    watcher, incidents = asyncio.run(_read(settings))
+    watcher = asyncio.run(_read(settings))
+    incidents = watcher.incidents.ledger
     for title, text in _rows(watcher, incidents):
         print(f"{title:<12}{printable(text)}")
     findings = list(diagnose(watcher))
@@ -44,13 +45,11 @@ def status(bootstrap: Bootstrap = None, prefix: Prefix = None, topic: Topics = N
     raise typer.Exit(any(finding.is_fault for finding in findings))
 
 
-async def _read(settings: Settings) -> tuple[Watcher, Ledger[Incident]]:
+async def _read(settings: Settings) -> Watcher:
     import asyncio
 
-    from stream.events import Incident
     from stream.kafka import clients
     from stream.kafka.wire import Wire
-    from stream.ledger import Ledger
     from tocsin.ui.watcher import Watcher
 
     await asyncio.to_thread(clients.check_connection, settings)
@@ -66,12 +65,7 @@ async def _read(settings: Settings) -> tuple[Watcher, Ledger[Incident]]:
         await asyncio.wait([watching])
         if not read.done():
             raise TocsinError(watcher.trouble or "cannot read the output topics to their end")
-        incidents = Ledger(Incident)
-        try:
-            await asyncio.wait_for(incidents.catch_up(wire, watcher.topics.incidents), READ_LIMIT_S)
-        except TimeoutError:
-            raise TocsinError(f"cannot read {watcher.topics.incidents} to its end") from None
-    return watcher, incidents
+    return watcher
 
 
 def _rows(watcher: Watcher, incidents: Ledger[Incident]) -> Iterator[tuple[str, str]]:
