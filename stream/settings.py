@@ -165,10 +165,16 @@ class Settings(BaseSettings):
         return {key: _plain(getattr(self, key)) for key in RULE_SETTINGS}
 
     def with_rules(self, document: dict[str, Any]) -> Settings:
-        kinds: dict[str, Any] = {key: field.annotation for key, field in Settings.model_fields.items()}
-        return self.model_copy(
-            update={key: TypeAdapter(kinds[key]).validate_python(value) for key, value in document.items()}
-        )
+        """Rules that cannot be used, such as a later release's, are a TocsinError."""
+        kinds: dict[str, Any] = {key: Settings.model_fields[key].annotation for key in RULE_SETTINGS}
+        try:
+            changed = self.model_copy(
+                update={key: TypeAdapter(kinds[key]).validate_python(value) for key, value in document.items()}
+            )
+            changed.rules()
+        except (KeyError, ValidationError) as error:
+            raise TocsinError(f"these rules cannot be used: {error}") from None
+        return changed
 
     def rules(self) -> Rules:
         defaults = Policy(detector=self.detector, false_alerts_per_week=self.false_alerts_per_week)

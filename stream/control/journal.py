@@ -4,8 +4,10 @@ from contextlib import suppress
 
 import msgpack
 import msgspec
+import structlog
 from aiokafka.structs import TopicPartition
 
+from detectors.errors import TocsinError
 from stream.control.actions import FORMAT_VERSION, Action, Feedback, SetRules, Silence, Undo, encode_action
 from stream.kafka.log import NewerFormat
 from stream.kafka.reading import to_end
@@ -15,6 +17,8 @@ from stream.records import Act, Record
 from stream.settings import Settings
 
 _LANE = "control"
+
+log = structlog.get_logger()
 
 
 class Journal:
@@ -62,6 +66,11 @@ class Journal:
         if isinstance(deed := action.deed, Undo):
             self.taken_back.add(deed.action)
         elif isinstance(deed, SetRules):
+            try:
+                Settings.model_construct().with_rules(deed.rules)
+            except TocsinError as error:
+                log.error("passing over an action's rules", action=action.id, cause=str(error))
+                return
             self.rules, self._started_with = action, deed.rules if deed.at_start else self._started_with
 
     def settings(self, own: Settings) -> Settings:

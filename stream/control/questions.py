@@ -42,6 +42,7 @@ class Reply(msgspec.Struct, omit_defaults=True):
     counts: dict[str, int] = {}
     explanations: list[Explanation] = []
     latest_ms: dict[bytes, int] = {}
+    error: str = ""
     partition: int = 0
     lane: str = ""
     lanes: int = 1  # of its partition

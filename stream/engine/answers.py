@@ -6,6 +6,7 @@ from itertools import chain, islice
 
 import numpy as np
 
+from detectors.errors import TocsinError
 from stream.control.actions import Selector
 from stream.control.questions import Explain, Explanation, Latest, Preview, Reply
 from stream.engine import summaries
@@ -23,7 +24,10 @@ WARM_UP_SAMPLES = 25
 def answer(ask: Ask, steering: Steering, settings: Settings) -> Reply:
     catalog, question = steering.catalog, ask.question
     if isinstance(question, Preview):
-        changes = catalog.changes_under(settings.with_rules(question.rules).rules())
+        try:
+            changes = catalog.changes_under(settings.with_rules(question.rules).rules())
+        except TocsinError as error:
+            return Reply(ask.id, error=str(error))
         return Reply(ask.id, len(changes), counts=dict(Counter(sorted(chain.from_iterable(changes.values())))))
     rows = catalog.matching(question.series)
     if isinstance(question, Latest):

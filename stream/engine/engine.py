@@ -1,6 +1,7 @@
 """The engine: records of one partition in; scores, alerts and rejections out."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from detectors.base import Forecasts, Frame, Infer
 from detectors.baseline.observer import Baseline
+from detectors.errors import TocsinError
 from detectors.model import Model
 from detectors.registry import DEFAULT_DETECTOR, DETECTORS, entry
 from detectors.table import Table
@@ -192,11 +194,16 @@ class Engine:
         self._output.replies.append(Reply(action.id, self._steering.take(action, self._rules_of)))
 
     def _rules_of(self, document: dict[str, Any]) -> Rules | None:
-        rules = self._settings.with_rules(document).rules()
-        return rules if self._suits(rules) else None
+        with suppress(TocsinError):  # the instance says so
+            if self._suits(rules := self._settings.with_rules(document).rules()):
+                return rules
+        return None
 
     def _learn(self, teach: Teach) -> Reply:
-        catalog, lesson = self._catalog, lessons.Lesson(teach.lesson)
+        try:
+            catalog, lesson = self._catalog, lessons.Lesson(teach.lesson, self._tables())
+        except TocsinError as error:
+            return Reply(teach.id, error=str(error))
         rows = lesson.rows(catalog)
         news = lesson.is_news(rows, self._baseline.channels)
         if lesson.has_guesses and news.any():

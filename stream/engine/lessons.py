@@ -9,6 +9,7 @@ import numpy as np
 
 from detectors.baseline.day import DAY_MS
 from detectors.baseline.profiles import KEPT_DAYS
+from detectors.errors import TocsinError
 from detectors.table import Table
 from stream.engine import alert_state, seats, snapshot
 from stream.engine.catalog import Catalog
@@ -65,8 +66,13 @@ def write(catalog: Catalog, tables: dict[str, Table], series: Iterable[int]) -> 
 
 
 class Lesson:
-    def __init__(self, arrays: dict[str, np.ndarray]) -> None:
+    def __init__(self, arrays: dict[str, np.ndarray], tables: dict[str, Table]) -> None:
+        """One that does not fit these tables is a TocsinError."""
         stored = snapshot.unpack(arrays)
+        if any(
+            rows.dtype.names != tables[name].rows.dtype.names for name, rows in stored.tables.items() if name in tables
+        ):
+            raise TocsinError("the history was learned by another release of tocsin than the pipeline's")
         self._tables, self._channels = stored.tables, msgspec.convert(stored.document["channels"], list[_Channel])
         self.has_guesses = "cs-lstm.guesses" in stored.tables
 

@@ -35,7 +35,7 @@ def apply(
     with connect(config, bootstrap, prefix, by, why) as remote:
         old = remote.journal.settings(remote.settings).rule_document()
         new = old | {key: value for key, value in written.items() if key in keys or key == "rule"}
-        remote.settings.with_rules(new).rules()  # a group may not suit the detector that is in force
+        remote.settings.with_rules(new)  # a group may not suit the detector that is in force
         if new == old:
             print("These rules are in force already.")
             return

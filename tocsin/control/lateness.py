@@ -9,6 +9,7 @@ import numpy as np
 from detectors.errors import TocsinError
 from stream.control.actions import Selector
 from stream.control.questions import Latest
+from stream.kafka import clients
 from stream.samples import Samples
 from stream.settings import Settings
 from tocsin.control.remote import Remote
@@ -39,6 +40,7 @@ class Lateness:
 
     def _ask(self, keys: list[bytes]) -> dict[bytes, int]:
         keys = keys[: np.searchsorted(np.cumsum(list(map(len, keys))), ASKED_BYTES)]
+        clients.check_connection(self._settings)
         # A producer need not be allowed more than its own topic.
         with suppress(TocsinError), Remote(self._settings, patience_s=LIMIT_S) as remote:
             if has_instances(self._settings):

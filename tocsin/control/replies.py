@@ -49,6 +49,8 @@ class Replies:
                 is_running = await asyncio.to_thread(has_instances, self._settings)
                 if not is_running:
                     raise TocsinError(f"no pipeline is running: start `tocsin run`. {consequence}")
+        if error := next((reply.error for reply in self.heard.values() if reply.error), None):
+            raise TocsinError(f"the pipeline refuses: {error}")
         return [reply for reply in self.heard.values() if reply.id == self._identity]
 
     def _missing(self) -> list[int]:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from stream.control.actions import Action, Forget, Selector, SetRules, Silence, Undo
+from stream.control.journal import Journal
 from stream.control.questions import Count, Explain, Preview
 from stream.records import Act
 from stream.settings import Settings
@@ -50,6 +51,15 @@ def test_rules_survive_their_trip_through_the_log():
     log = Steered()
     log.act(rules(table, {"fire_after": 0, "join": "j", "join_on": ["host"]}))
     assert log.live.rules.rules == Settings(rule=[table, {"fire_after": 0, "join": "j", "join_on": ["host"]}]).rule
+
+
+@pytest.mark.parametrize("document", [{"rule": [{"later_key": 1}]}, {"bootstrap": "elsewhere"}, {"detector": "new"}])
+def test_rules_that_this_release_cannot_use_stop_nothing(document):
+    log, journal = warm(30, rule=[{"direction": "up"}]), Journal()
+    assert "cannot be used" in log.ask(Preview(document)).error
+    assert log.act(SetRules(document))[1] == 0
+    journal.add(log.records[-1].action)
+    assert log.live.rules.rules == journal.settings(log.settings).rule == log.settings.rule
 
 
 def test_an_action_is_taken_only_right_after_the_one_before_it():
