@@ -86,7 +86,9 @@ class History:
             with suppress(TimeoutError, KafkaError, TocsinError):
                 async with asyncio.timeout(LIMIT_S):
                     is_whole = await self._scan(sieve)
-        return Reading(await asyncio.to_thread(sieve.lines), sieve.counters, is_whole)
+            with suppress(OSError):  # ordering the samples takes a temporary file
+                return Reading(await asyncio.to_thread(sieve.lines), sieve.counters, is_whole)
+        return Reading({}, sieve.counters, False)
 
     async def _scan(self, sieve: _Sieve) -> bool:
         wire, topics = self._wire, self._topics
