@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import secrets
 import shutil
 import socket
 import subprocess
@@ -13,7 +14,7 @@ import uuid
 from base64 import urlsafe_b64encode
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -31,8 +32,11 @@ LIFELINE = 'exec 3<&0; (read _ <&3; kill 0) & exec "$@"'
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Below those of outgoing connections, one of which could take it before it is listened on."""
+    for _ in range(100):
+        with suppress(OSError), socket.create_server(("127.0.0.1", 20_000 + secrets.randbelow(12_000))) as probe:
+            return probe.getsockname()[1]
+    raise TocsinError("cannot find a free port on 127.0.0.1")
 
 
 def find_java() -> str:
