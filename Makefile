@@ -10,7 +10,7 @@ demo: java install
 	$(BIN)/tocsin demo $(ARGS)
 
 test: java install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,7 +1,7 @@
 """What comes out of the engine. docs/messages.md describes each field for subscribers."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, get_args
 
 import msgspec
 import numpy as np
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 AlertKind = Literal["anomaly", "no_data", "limit", "forecast"]
 EndReason = Literal["recovered", "new_normal", "suspended", "returned", "expired", "dismissed"]
 Severity = Literal["info", "warning", "error", "critical"]
+SEVERITIES = get_args(Severity)  # the mildest first
 
 
 class Scores(NamedTuple):

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import get_args
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 
-from stream.events import Severity
+from stream.events import SEVERITIES, Severity
 
 
 class Route(BaseModel):
@@ -26,6 +25,6 @@ class Route(BaseModel):
         return self
 
     def takes(self, severity: Severity, labels: Mapping[str, str]) -> bool:
-        return get_args(Severity).index(severity) >= get_args(Severity).index(self.severity) and all(
+        return SEVERITIES.index(severity) >= SEVERITIES.index(self.severity) and all(
             label in labels and fnmatchcase(labels[label], pattern) for label, pattern in self.labels.items()
         )

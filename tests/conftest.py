@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+# Tests run side by side, where the threads of torch would spend their time waiting for each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 
 def docker_runs():
     import docker

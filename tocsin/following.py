@@ -68,7 +68,7 @@ def follow_events(
 
 
 def event_line(event: dict[str, Any]) -> Text:
-    (field, style), reason = STATES[event["state"]], event["end_reason"]
+    (field, style), reason = STATES[event["state"]], event.get("end_reason")
     moment = np.datetime64(event[field], "ms").astype("datetime64[s]")
     return Text.assemble(
         (f"{moment}Z {printable(event['id'])} ", "dim"),

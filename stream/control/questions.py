@@ -37,9 +37,10 @@ class Explanation(msgspec.Struct):
 class Reply(msgspec.Struct, omit_defaults=True):
     id: str  # of the action, the question or the lesson
     series: int = 0  # that it touched or matched
-    names: list[str] = []  # if that is none: of the series that there are
+    names: list[str] = []  # of the series that there are, if something may match none
     examples: list[bytes] = []  # and the keys of some whose name matches
     counts: dict[str, int] = {}
+    matched_rules: list[int] = []  # indexes of those that match a series
     explanations: list[Explanation] = []
     latest_ms: dict[bytes, int] = {}
     error: str = ""

@@ -12,8 +12,10 @@ from stream.control.questions import Explain, Explanation, Latest, Preview, Repl
 from stream.engine import summaries
 from stream.engine.alert_state import PENDING, SEATS
 from stream.engine.catalog import Catalog
+from stream.engine.evaluator import EXCUSING_KEYS
 from stream.engine.steering import Steering
 from stream.records import Ask
+from stream.rules import Policy, Rules
 from stream.samples import parse_key
 from stream.settings import Settings
 
@@ -25,10 +27,12 @@ def answer(ask: Ask, steering: Steering, settings: Settings) -> Reply:
     catalog, question = steering.catalog, ask.question
     if isinstance(question, Preview):
         try:
-            changes = catalog.changes_under(settings.with_rules(question.rules).rules())
+            rules = settings.with_rules(question.rules).rules()
         except TocsinError as error:
             return Reply(ask.id, error=str(error))
-        return Reply(ask.id, len(changes), counts=dict(Counter(sorted(chain.from_iterable(changes.values())))))
+        changes, matched = catalog.changes_under(rules), _matched_rules(catalog, rules)
+        counts = dict(Counter(sorted(chain.from_iterable(changes.values()))))
+        return Reply(ask.id, len(changes), _names(catalog), counts=counts, matched_rules=matched)
     rows = catalog.matching(question.series)
     if isinstance(question, Latest):
         order = steering.order.series.reserve(len(catalog.names.series))
@@ -46,10 +50,23 @@ def answer(ask: Ask, steering: Steering, settings: Settings) -> Reply:
 def _count(question: str, catalog: Catalog, series: Selector, rows: np.ndarray) -> Reply:
     reply = Reply(question, len(rows))
     if not len(rows):
-        keys, by_name = list(filter(None, catalog.names.series)), Selector(series.name)
-        reply.names = [name[:200] for name in islice(dict.fromkeys(parse_key(key).name for key in keys), MOST_NAMES)]
-        reply.examples = list(islice(filter(by_name.matches_key, keys), MOST_EXAMPLES))
+        named = filter(Selector(series.name).matches_key, filter(None, catalog.names.series))
+        reply.names, reply.examples = _names(catalog), list(islice(named, MOST_EXAMPLES))
     return reply
+
+
+def _names(catalog: Catalog) -> list[str]:
+    names = dict.fromkeys(parse_key(key).name for key in catalog.names.series if key)
+    return [name[:200] for name in islice(names, MOST_NAMES)]
+
+
+def _matched_rules(catalog: Catalog, rules: Rules) -> list[int]:
+    matched, by_channel = set[int](), any(rule.channel is not None for rule in rules.rules)
+    for row, key in enumerate(catalog.names.series):
+        for channel in (catalog.channels_of(row) if by_channel else [None]) if key else ():
+            series = parse_key(key)
+            matched.update(rules.matching(series.name, series.labels, channel))
+    return sorted(matched)
 
 
 def _moment(time_ms: int) -> str:
@@ -93,9 +110,9 @@ def _sentences(steering: Steering, row: int) -> Iterator[str]:
     if (tables.alerts["phase"][row * SEATS : (row + 1) * SEATS] == PENDING).any():
         yield "It is unusual, and has not been so for `fire_after` yet."
     elif state["warm"] and not own and state["score"] >= 1:
-        yield (
-            f"It is not alerting, though its latest score is {state['score']:.2f}: `direction`, a minimum deviation or"
-            " feedback excuses this deviation, or the like of it has come at this hour on the last days."
-        )
+        excuses = [f"`{key}`" for key in sorted(EXCUSING_KEYS) if getattr(policy, key) != getattr(Policy(), key)]
+        excuses += ["feedback"] * any(one.verdict == "fine" for one in judged)
+        why = f"{' or '.join(excuses)} excuses it" if excuses else "its alert was ended, or this is usual at this hour"
+        yield f"It is not alerting, though its latest score is {state['score']:.2f}: {why}."
     elif state["warm"] and not own:
         yield f"It is not alerting: its latest score is {state['score']:.2f}, and an alert takes 1."

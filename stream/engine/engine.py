@@ -82,7 +82,14 @@ class Engine:
         self._expiry = Expiry(self._catalog, self._intake.order, milliseconds(settings.expire_after))
         parts = self._baseline, self._evaluator, self._signs, self._anomalies, self._limits, self._silence
         self._steering = Steering(
-            self._catalog, self._intake, *parts, self._tell, self._flush, self._remove, self._drop_unserved
+            self._catalog,
+            self._intake,
+            *parts,
+            self._tell,
+            self._tell_incidents,
+            self._flush,
+            self._remove,
+            self._drop_unserved,
         )
         self._is_lead, self._suits = lead, suits
         self._series = Table(SERIES, "series")
@@ -181,7 +188,7 @@ class Engine:
 
     def note_corrections(self, events: list[Alert]) -> None:
         """Events that were published for it. The next output tells the incident logic, where no score will."""
-        self._output.pulses.append(self._signs.of_alerts([event for event in events if event.kind != "anomaly"]))
+        self._tell_incidents([event for event in events if event.kind != "anomaly"])
 
     def lessons(self, is_wanted: Callable[[bytes], bool]) -> Iterator[dict[str, np.ndarray]]:
         """What it has learned of the series with these keys."""
@@ -209,9 +216,10 @@ class Engine:
         if lesson.has_guesses and news.any():
             self._serving.scorer(DEFAULT_DETECTOR).forget(rows.series[news], rows.channels[news])
         lesson.teach(catalog, self._tables(), rows, news, self.clock.flow_ms)
+        unheard = np.isin(rows.series, np.flatnonzero(self._intake.order.series.rows["count"]), invert=True)
         refused = (rows.channels < 0) & (rows.channels != NOT_SERVED)
-        counts = {"taught": news.sum(), "known": ((rows.channels >= 0) & ~news).sum(), "refused": refused.sum()}
-        return Reply(teach.id, lesson.count_series(news), counts={name: int(count) for name, count in counts.items()})
+        counts = {"unheard": lesson.count_series(news & unheard), "refused": int(refused.sum())}
+        return Reply(teach.id, lesson.count_series(news), counts=counts)
 
     def _take_output(self) -> Output:
         self._score_released()
@@ -312,6 +320,9 @@ class Engine:
 
     def _tell(self, events: list[Alert]) -> None:
         self._output.alerts += events
+        self._tell_incidents(events)
+
+    def _tell_incidents(self, events: list[Alert]) -> None:
         if events and self._gives_pulses:
             self._output.pulses.append(self._signs.of_alerts(events))
 

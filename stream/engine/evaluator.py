@@ -21,6 +21,7 @@ from stream.engine.seats import CHANGE, Changes
 from stream.rules import Policy, milliseconds
 
 BAND_DEVIATIONS = 3
+EXCUSING_KEYS = frozenset(("direction", "min_deviation", "min_relative_deviation"))
 WARM_UP_SAMPLES = 8  # after the baseline has begun
 # Only the start of a lasting fault sets a precedent, or one long fault would excuse every hour of the day.
 PRECEDENT_MS = 6 * precedent.HOUR_MS
@@ -115,6 +116,8 @@ def _judge_cell(tables: Any, forecasts: Any, cell: int, policy: Any, weights: np
         evidence += more
     own.mean, own.counts = mean, _counts(value - mean, mean, policy, channel)
     is_excused = channel.fine[0] + channel.fine[1] > 0
+    # A forecast follows an excused change, whose noise may then be on any side of it.
+    own.counts &= not -channel.fine[0] < value - usual.usual < channel.fine[1]
     if is_excused and not own.counts and abs(value - mean) > BAND_DEVIATIONS * deviation:
         channel.wary = alert_state.WARY_SAMPLES
     own.lasting, own.cause, own.verdict = weights[STUCK] * stuck.follow(channel, value), STUCK, CALM
@@ -123,6 +126,7 @@ def _judge_cell(tables: Any, forecasts: Any, cell: int, policy: Any, weights: np
         own.verdict = WRONG
     plain = policy.direction == policy.min_deviation == policy.min_relative_deviation == 0
     plain &= not (is_excused or channel.fine_still)
+    has_normal = False
     for track in range(TRACKS):
         phase, ratio = usual.phases[track], usual.ratios[track] * weights[track]
         if phase != HOME and weights[track]:
@@ -130,7 +134,7 @@ def _judge_cell(tables: Any, forecasts: Any, cell: int, policy: Any, weights: np
             counts = plain if track == LIVELINESS else _counts(value - normal, normal, policy, channel)
             # Noise at the end of an excused episode is on any side.
             counts &= channel.owner > 0 or (not in_job and (plain or phase == AWAY))
-            if own.verdict == CALM and track != LIVELINESS and not np.isnan(normal):
+            if not has_normal and track != LIVELINESS and not np.isnan(normal):
                 expected, deviation = (
                     normal,
                     ERROR_TO_DEVIATION * usual.fit_error if track == RELATION else usual.spread,
@@ -139,6 +143,7 @@ def _judge_cell(tables: Any, forecasts: Any, cell: int, policy: Any, weights: np
                 own.cause = STUCK if track == LIVELINESS and channel.repeats >= stuck.STUCK_SAMPLES // 2 else track
             own.verdict = max(own.verdict, WRONG if counts and phase == AWAY else ENDING if phase != AWAY else CALM)
             ratio *= counts
+            has_normal |= track != LIVELINESS and (counts or phase != AWAY)
             channel.wary = alert_state.WARY_SAMPLES
         elif ratio >= 1 and not plain:
             ratio = 0.0
@@ -256,6 +261,17 @@ class Evaluator:
         tolerances = catalog.table_of(_tolerance, TOLERANCE).take(catalog.series.rows["policy"][series])
         tolerances["accept_after_ms"][self.reserve().series["is_real"][series]] = NEVER
         return tolerances
+
+    def is_excused(self, series: int, seat: int) -> bool:
+        """Whether the rules excuse the worst of an open alert, in every channel that has a part in it."""
+        catalog, tables = self._catalog, self.reserve()
+        rows = np.array(list(catalog.channels_of(series).values()))
+        policies = catalog.table_of(_row, POLICY)[catalog.channels.rows["policy"][rows]].view(np.recarray)
+        parts, channels = tables.parts[rows * SEATS + seat], tables.channels[rows].view(np.recarray)
+        return not any(
+            part["blame"] >= 1 and _counts.py_func(part["value"] - part["expected"], part["expected"], policy, channel)
+            for part, policy, channel in zip(parts, policies, channels, strict=True)
+        )
 
     def close(self, series: int, seat: int) -> None:
         """End an alert from outside."""

@@ -96,7 +96,7 @@ class Lesson:
 
     def teach(self, catalog: Catalog, tables: dict[str, Table], rows: Adopted, news: np.ndarray, now_ms: int) -> None:
         order = tables[ORDER].reserve(len(catalog.names.series))
-        is_unheard = order["count"][rows.series] == 0
+        is_unheard = np.isin(rows.series, np.flatnonzero(order["count"]), invert=True)
         # Relations are between the very channels that they were learned among.
         companies = {row: _company(catalog, row) for row in set(rows.series[news].tolist())}
         is_alike = np.array(

@@ -70,7 +70,7 @@ def _follow_trends(state: Any, time_ms: int, value: float, within_ms: float) -> 
 @lean
 def _due_ms(state: Any, room: float, within_ms: float) -> float:
     """How soon the room is used up, or infinity if that is too far off to tell of."""
-    firing, due_ms = state.firing[FORECAST], math.inf
+    firing, due_ms, is_due = state.firing[FORECAST], math.inf, False
     if room <= (HOLDING_ROOM * state.fired_room if firing else 0):
         return 0.0
     for trend in range(TRENDS if state.count >= TREND_SAMPLES else 0):
@@ -80,9 +80,10 @@ def _due_ms(state: Any, room: float, within_ms: float) -> float:
         # A young series has not shown enough for the longer horizons. Evenly spread times have this length.
         length_ms = math.sqrt(12 * state.time_time[trend] / state.weight[trend])
         horizon_ms = horizon_ms if firing else min(horizon_ms, HORIZON_PER_SPAN * length_ms)
-        if slope > 0 and is_straight and room <= slope * horizon_ms:
-            due_ms = min(due_ms, room / slope)
-    return due_ms
+        if slope > 0 and is_straight:
+            # A longer trend still holds some of the calm before, so the steepest knows the time best.
+            due_ms, is_due = min(due_ms, room / slope), is_due or room <= slope * horizon_ms
+    return due_ms if is_due else math.inf
 
 
 @lean

@@ -11,7 +11,7 @@ from detectors.baseline.observer import Baseline
 from stream.control.actions import Ack, Action, Feedback, Forget, SetRules, Silence, Undo
 from stream.engine import alerts, muting, verdicts
 from stream.engine.catalog import Catalog
-from stream.engine.evaluator import Evaluator
+from stream.engine.evaluator import EXCUSING_KEYS, Evaluator
 from stream.engine.expiry import Doomed
 from stream.engine.intake import Intake
 from stream.engine.limits import Limits
@@ -44,6 +44,7 @@ class Steering:
     limits: Limits
     no_data: NoData
     announce: Callable[[list[Alert]], None]  # past the muting
+    tell_incidents: Callable[[list[Alert]], None]  # alone
     flush: Callable[[np.ndarray], None]  # of series' look-ahead
     remove: Callable[[Doomed], None]
     drop_unserved: Callable[[np.ndarray], None]
@@ -109,7 +110,22 @@ class Steering:
         # A threshold of 0 is fitted again at the next sample.
         self.evaluator.reserve().series["threshold"][changing("false_alerts_per_week")] = 0
         self.drop_unserved(self.catalog.obey(rules))
+        for row, alert in [pair for pair in self._open() if pair[0] in changes]:
+            ended = alerts.resolve(alert, self._now_ms(row, alert), "expired")
+            seat = self._seat_of(row, alert)
+            if seat is not None and changes[row] & EXCUSING_KEYS and self.evaluator.is_excused(row, seat):
+                self.announce(self.muting.published([ended]))
+                self._close(row, seat)
+            elif "page" in changes[row] and self.catalog.policy(row).page == "never":
+                self.tell_incidents([ended])
         return len(changes)
+
+    def _seat_of(self, row: int, alert: Alert | None) -> int | None:
+        return next((seat for seat, one in self.anomalies.open.get(row, {}).items() if one is alert), None)
+
+    def _close(self, row: int, seat: int) -> None:
+        self.evaluator.close(row, seat)
+        self.muting.state.hidden.pop(self.anomalies.drop(row, seat).id, None)
 
     def _begin_silence(self, action: str, silence: Silence) -> int:
         self.muting.begin(action, silence)
@@ -157,15 +173,14 @@ class Steering:
             if row is None:
                 continue
             touched.add(row)
-            seat = next((seat for seat, one in self.anomalies.open.get(row, {}).items() if one is alert), None)
+            seat = self._seat_of(row, alert)
             if told.kind == "anomaly":
                 self.verdicts.add(action, feedback.verdict, row, told, seat)
             if alert and (reason := ENDINGS.get(feedback.verdict)):
+                self.signs.series.reserve(row + 1)["peaks"][row] = 0
                 self.announce(self.muting.hide(alert, self._now_ms(row, alert), reason, action))
                 if seat is not None:
-                    self.evaluator.close(row, seat)
-                    self.anomalies.drop(row, seat)
-                    del self.muting.state.hidden[alert.id]
+                    self._close(row, seat)
         return len(touched)
 
     def _take_back(self, action: str) -> int:

@@ -2,11 +2,10 @@
 
 import hashlib
 from collections import defaultdict
-from typing import get_args
 
 import msgspec
 
-from stream.events import EndReason, Incident, Joiner, Members, Severity, Suspect
+from stream.events import SEVERITIES, EndReason, Incident, Joiner, Members, Severity, Suspect
 from stream.incidents.places import locate, shared_labels
 from stream.incidents.pulse import Sign
 from stream.samples import describe
@@ -40,12 +39,18 @@ class Case(msgspec.Struct):
     acknowledged_by: str | None = None
     listed: int = 0  # of its members, by `newcomers`
 
+    @property
+    def severity(self) -> Severity:
+        return max((member.opening.severity for member in self.members), key=SEVERITIES.index)
+
     def event(self, now_ms: int, is_last: bool = False) -> Incident | None:
         """The firing event; or an update, if its leader, size or severity has changed enough."""
         ranked, told = _ranked(self.members), self.told
         keys = list(dict.fromkeys(member.sign.key for member in ranked))
         series = [Suspect(*locate(key)[:2]) for key in keys[:LISTED_SERIES]]
-        severity: Severity = max((member.opening.severity for member in ranked), key=get_args(Severity).index)
+        severity = self.severity
+        if told and SEVERITIES.index(severity) > SEVERITIES.index(told.severity):
+            self.acknowledged_by = None  # whoever took it took something milder
         is_alike = told and (series[0], severity, self.acknowledged_by) == (
             told.series[0],
             told.severity,

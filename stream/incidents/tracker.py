@@ -10,7 +10,7 @@ from itertools import groupby
 import msgspec
 
 from detectors.baseline.day import MINUTE_MS
-from stream.events import Incident, Members
+from stream.events import SEVERITIES, Incident, Members
 from stream.incidents.background import Background
 from stream.incidents.case import Case, Member, strength_of_places
 from stream.incidents.census import Census
@@ -38,7 +38,8 @@ HOLDING_SHARE = 0.4
 # A fault counts towards the background, so that a habit is learned, but for no more than this times the threshold.
 LEARNED_EXCESS = 1.5
 MOST_CASES, MOST_MEMBERS = 100, 250_000
-CUT_SHORT = "suspended", "dismissed"
+EXCUSED_MS = 5 * MINUTE_MS
+CUT_SHORT = "suspended", "dismissed", "expired"
 
 type Item = tuple[int, bool | bytes | Sign]  # a time, with whether its beat is warm, a birth or a sign
 
@@ -50,6 +51,8 @@ class State(msgspec.Struct):
     census: Census = msgspec.field(default_factory=Census)
     current: list[Member] = []  # the series that stand out now
     cases: list[Case] = []
+    # The series of incidents that a person has just ended, with until when what they had done counts for nothing.
+    excused: dict[bytes, int] = {}
 
 
 class Tracker:
@@ -86,7 +89,8 @@ class Tracker:
                 now_ms = max(self._state.now_ms or 0, case.told.updated_at + 1)
                 if decision.end_reason:
                     case.held_ms, case.end_reason = now_ms, decision.end_reason
-                    for member in case.members:
+                    for member in (member for member in case.members if not member.has_moved):
+                        self._state.excused[member.sign.key] = now_ms + EXCUSED_MS
                         if own := self._current.get(member.sign.subject):
                             own.sign = msgspec.structs.replace(own.sign, fresh=0.0)
                     return [self._close(case, now_ms)]
@@ -136,6 +140,7 @@ class Tracker:
             else:
                 self._background.enter(time_ms // BEAT_MS, item, self._pages_per_week)
                 self._census.age(time_ms)
+                self._state.excused = {key: ms for key, ms in self._state.excused.items() if ms > time_ms}
         if not self._current and not self._cases:
             return []
         free = self._weigh(now_ms)
@@ -156,6 +161,8 @@ class Tracker:
             sign = msgspec.structs.replace(sign, time_ms=start_ms)
         # A full disk that is emptied is far from what it has been for days, and that is the cure, not a fault.
         is_ruled = sign.kind == "anomaly" and any((sign.key, kind, sign.channel) in self._current for kind in RULED)
+        if sign.time_ms < self._state.excused.get(sign.key, sign.time_ms):
+            sign = msgspec.structs.replace(sign, fresh=0.0)
         if is_ruled:
             sign = msgspec.structs.replace(sign, fresh=0.0, lasting=0.0, urgency="")
         own = self._current.setdefault(sign.subject, Member(sign, sign))
@@ -201,12 +208,14 @@ class Tracker:
         is_young = now_ms - case.fired_ms <= SPREAD_MS
         is_spreading = is_alone and is_young
         names = {locate(one.sign.key).name for one in case.members if one.is_core and one.sign.alerting}
-        is_silence = case.members[0].sign.kind == "no_data"
+        is_silence, severity = case.members[0].sign.kind == "no_data", case.severity
         claimed: list[Member] = []
         rest: list[Member] = []
         for own in free:
             is_member = self._members.get(own.sign.subject, (None,))[0] is case
             spreads = is_spreading and not own.sign.urgency and (own.sign.kind == "no_data") == is_silence
+            # A graver fault elsewhere would be lost behind this one's summary, and miss its own routes.
+            spreads = spreads and SEVERITIES.index(own.sign.severity) <= SEVERITIES.index(severity)
             name, _, place = locate(own.sign.key)
             # What a rule asks to be paged for is a fault of its own, unless it comes with the rest or is more of it.
             is_apart = own.sign.urgency == "rule" and not is_young and name not in names
@@ -282,7 +291,7 @@ class Tracker:
             case.held_ms, case.end_reason = now_ms, "recovered"
         elif alerting:
             case.end_reason = "new_normal" if lasting else "recovered"
-        # What a person has ended needs no time to prove calm.
+        # What a person or a rule has ended needs no time to prove calm.
         return now_ms - case.held_ms > CALM_MS or (case.end_reason in CUT_SHORT and not alerting)
 
     def _close(self, case: Case, now_ms: int) -> Incident:

@@ -66,6 +66,8 @@ class Steered(Log):
         for pulse in output.pulses:
             self.tracker.take(pulse)
         output.incidents = self.tracker.advance(self.now_ms + 15_000)
+        for decision in (decision for pulse in output.pulses for decision in pulse.decisions):
+            output.incidents += self.tracker.decide(decision)
         self.outputs.append(output)
         return output
 

@@ -36,6 +36,6 @@ def test_following_drops_repeats_and_strays_and_keeps_names_from_steering_the_te
         events = list(follow_events(deployment.settings, "alerts", wait=False))
         assert list(follow_events(deployment.settings, "alerts", wait=False, only_new=True)) == []
     assert [event_line(event).plain for event in events] == [
-        r"1970-01-01T00:00:00Z firing   [red]\x1b[2J\n is 5",
-        r"1970-01-01T00:00:01Z resolved [red]\x1b[2J\n is 5 (recovered)",
+        r"1970-01-01T00:00:00Z 1 firing   [red]\x1b[2J\n is 5",
+        r"1970-01-01T00:00:01Z 1 resolved [red]\x1b[2J\n is 5 (recovered)",
     ]

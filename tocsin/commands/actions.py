@@ -51,8 +51,8 @@ def silence(
     if bool(series or label) + listed + bool(remove) != 1:
         raise typer.BadParameter("give one of a series, --list and --remove")
     try:
-        if not (lasting := parse_duration(duration)):
-            raise ValueError("must be above 0")
+        if not (lasting := parse_duration(duration)) or not duration.strip()[-1].isalpha():
+            raise ValueError("expected a duration above 0 with its unit, such as 30m or 2h")
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--for") from None
     with connect(config, bootstrap, prefix, by, why) as remote:

@@ -19,6 +19,8 @@ def backfill(history: History, bootstrap: Bootstrap = None, prefix: Prefix = Non
     if not done.series:
         raise TocsinError("the history has no series that the rules in force would score")
     print(f"Taught {done.taught:,} series, from {done.samples:,} samples.")
+    if done.unheard:
+        print(f"{done.unheard:,} of them have had no live sample. If that is odd, check their names and labels.")
     if done.refused:
         raise TocsinError(f"{done.refused:,} channels found no room: `max_series` or `max_channels` has been reached")
     if done.taught < done.series:

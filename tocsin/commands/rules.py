@@ -27,15 +27,15 @@ def apply(
 ) -> None:
     """Put a file's rules in force, in place of those that are."""
     from stream.control.questions import Preview
-    from stream.settings import config_path, load_settings
-    from tocsin.control.wording import difference
+    from stream.settings import config_path, load_settings, plain_rule
+    from tocsin.control.wording import difference, nearest, rule_line
 
     file = file or config_path(config)
     written, keys = load_settings(file).rule_document(), tomllib.loads(file.read_text("utf-8-sig")).keys()
     with connect(config, bootstrap, prefix, by, why) as remote:
         old = remote.journal.settings(remote.settings).rule_document()
         new = old | {key: value for key, value in written.items() if key in keys or key == "rule"}
-        remote.settings.with_rules(new)  # a group may not suit the detector that is in force
+        rules = remote.settings.with_rules(new).rules().rules
         if new == old:
             print("These rules are in force already.")
             return
@@ -43,6 +43,16 @@ def apply(
         print(*map(printable, difference(old, new)), "", sep="\n")
         for key, count in sum((Counter(reply.counts) for reply in replies), Counter[str]()).items():
             print(f"`{key}` changes for {count:,} series.")
+        matched, names = (
+            {index for one in replies for index in one.matched_rules},
+            {n for one in replies for n in one.names},
+        )
+        for index, rule in enumerate(rules):
+            # What is ignored already has no series to match.
+            is_new = (plain := plain_rule(rule)) not in old["rule"] and not rule.pack
+            if is_new and index not in matched:
+                hint = "" if any(map(rule.matches_name, names)) else f"; {nearest(str(rule.name), names)}"
+                print(printable(f"No series so far matches the rule {rule_line(plain)}{hint}."))
         if dry_run:
             print(f"That would change {sum(reply.series for reply in replies):,} series. Nothing was applied.")
         else:

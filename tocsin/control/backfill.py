@@ -39,6 +39,7 @@ class Taught(NamedTuple):
     samples: int
     series: int  # in the history
     taught: int
+    unheard: int  # of those, how many have had no live sample
     refused: int  # channels that found no room
 
 
@@ -80,7 +81,7 @@ def backfill(remote: Remote, history: Iterable[Samples], on_progress: Callable[[
             samples += sum(len(scores.score) for scores in engine.process_file_chunk(shaped).scores)
     samples += sum(len(scores.score) for scores in engine.finish().scores)
     if not engine.series_count:
-        return Taught(0, 0, 0, 0)
+        return Taught(0, 0, 0, 0, 0)
 
     replies, numbers = remote.replies(identity := new_id()), count()
     for partition, offsets in enumerate(offsets_since(settings, ends.earliest_ms - SKEW_MS)):
@@ -94,7 +95,11 @@ def backfill(remote: Remote, history: Iterable[Samples], on_progress: Callable[[
     remote.run(replies.from_all("The history is recorded, and is taught there once the pipeline gets to it."))
     counts = sum((Counter(reply.counts) for reply in replies.heard.values()), Counter[str]())
     return Taught(
-        samples, engine.series_count, sum(reply.series for reply in replies.heard.values()), counts["refused"]
+        samples,
+        engine.series_count,
+        sum(reply.series for reply in replies.heard.values()),
+        counts["unheard"],
+        counts["refused"],
     )
 
 

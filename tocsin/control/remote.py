@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import suppress
 from datetime import timedelta
-from difflib import get_close_matches
 from itertools import chain
 from typing import Any, NamedTuple, Self
 
@@ -33,6 +32,7 @@ from stream.control.questions import Count, Explain, Latest, Preview, Reply
 from stream.encode import decode_event
 from stream.engine.silence import INPUT
 from stream.events import Alert, Incident, Members
+from stream.incidents.pulse import RULED
 from stream.kafka import clients
 from stream.kafka.batches import MAX_VALUE_BYTES
 from stream.kafka.log import encode_record
@@ -45,11 +45,12 @@ from stream.rules import milliseconds
 from stream.samples import describe, parse_key, series_key
 from stream.settings import Settings
 from tocsin.control.replies import Replies
+from tocsin.control.wording import nearest
 
 PATIENCE_S = 30
 # A record of the log wraps an action, and Kafka wraps that.
 MOST_ACTION_BYTES = MAX_VALUE_BYTES - 10_000
-NEAR_NAMES, LONGEST_NOTE = 5, 1000
+LONGEST_NOTE = 1000
 
 
 class Outcome(NamedTuple):
@@ -113,10 +114,7 @@ class Remote:
             known, wanted = [describe(*msgspec.structs.astuple(parse_key(key))) for key in keys], str(series)
         else:
             known, wanted = sorted({name for reply in replies for name in reply.names}), series.name.strip("*")
-        by_lower_case = {text.lower(): text for text in known}
-        near = [by_lower_case[text] for text in get_close_matches(wanted.lower(), by_lower_case, NEAR_NAMES, 0)]
-        hint = f"the nearest {'is' if len(near) == 1 else 'are'} {', '.join(near)}" if near else "the pipeline has none"
-        raise TocsinError(f"no series matches {series}; {hint}")
+        raise TocsinError(f"no series matches {series}; {nearest(wanted, known)}")
 
     def set_rules(self, document: dict[str, Any]) -> Outcome:
         return self._act(SetRules(document))
@@ -145,11 +143,18 @@ class Remote:
         incidents, alerts = self.ledger(Incident), self.ledger(Alert)
         if (event := find(incidents, subject) or find(alerts, subject)) is None:
             raise TocsinError(f"there is no incident or recent alert {subject}; `tocsin incidents` lists them")
-        judged = [event] if isinstance(event, Alert) else self._alerts_of(event, alerts)
-        if verdict == "normal" and not any(one.kind == "anomaly" and one.state == "firing" for one in judged):
+        judged = [event] if isinstance(event, Alert) else self._alerts_of(event, alerts, incidents)
+        firing = {one.kind for one in judged if one.state == "firing"}
+        if verdict == "normal" and not firing.isdisjoint(RULED):
+            raise TocsinError(
+                f"in {event.id} a `limit` or a `full` is firing, which never becomes normal: change its rule"
+            )
+        if verdict == "normal" and "anomaly" not in firing:
             raise TocsinError(f"{event.id} has no anomaly that is still firing, so there is no change to accept")
         if earlier := self.journal.feedback(event.id):
             self.undo(earlier[0].id)
+        if verdict == "normal":
+            judged = [one for one in judged if (one.kind, one.state) == ("anomaly", "firing")]
         outcomes = [self._act(Feedback(event.id, verdict, some)) for some in _portions(judged)]
         if verdict != "real" and isinstance(event, Incident):
             self._await(incidents, event.id, lambda _: False)
@@ -204,9 +209,12 @@ class Remote:
         later = f"Action {action.id} is recorded, and takes effect there once the pipeline gets to it."
         return Outcome(action.id, sum(reply.series for reply in self.run(replies.from_all(later))))
 
-    def _alerts_of(self, incident: Incident, alerts: Ledger[Alert]) -> list[Alert]:
+    def _alerts_of(self, incident: Incident, alerts: Ledger[Alert], incidents: Ledger[Incident]) -> list[Alert]:
         keys = {*self.members(incident.id), *(series_key(one.name, one.labels) for one in incident.series)}
         last_ms = incident.updated_at if incident.state == "resolved" else 2**62
+        # A series that has gone on to lead an incident of its own is judged with that.
+        later = (one.event for one in incidents if incident.fired_at < one.event.fired_at <= last_ms)
+        keys -= {series_key(one.series[0].name, one.series[0].labels) for one in later}
         return [
             alert
             for alert in (entry.event for entry in alerts)

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
-from difflib import unified_diff
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches, unified_diff
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from detectors.errors import TocsinError
 from stream.control.actions import Ack, Action, Feedback, Forget, Selector, SetRules, Silence, Undo
 
+NEAR_NAMES = 5
 _SERIES = re.compile(r"(?P<name>[^{}]*)(?:\{(?P<labels>.*)\})?", re.DOTALL)
 # A comma parts two labels only if a name and `=` follow.
 _BETWEEN_LABELS = re.compile(r",\s*(?=[^\s=,]+=)")
@@ -27,6 +28,12 @@ def parse_series(text: str, more_labels: list[str] | None = None) -> Selector:
             raise TocsinError(f"expected LABEL=PATTERN, where * is any text, got {pair!r}")
         labels[label.strip()] = re.sub(r'^"(.*)"$', r"\1", pattern.strip())
     return Selector(found["name"].strip() or "*", labels)
+
+
+def nearest(wanted: str, known: Iterable[str]) -> str:
+    by_lower_case = {text.lower(): text for text in known}
+    near = [by_lower_case[text] for text in get_close_matches(wanted.lower(), by_lower_case, NEAR_NAMES, 0)]
+    return f"the nearest {'is' if len(near) == 1 else 'are'} {', '.join(near)}" if near else "the pipeline has none"
 
 
 def _toml(value: Any) -> str:

@@ -58,6 +58,7 @@ class Plant(Deployment):
 
 def test_rules_silences_and_forgetting(bootstrap, tmp_path):
     (tmp_path / "rules.toml").write_text('[[rule]]\nlabels = { host = "h[01]" }\nlimit = { above = 50 }\n')
+    (tmp_path / "typo.toml").write_text('[[rule]]\nname = "laod"\nignore = true\n')
     (tmp_path / "bad.toml").write_text('[[rule]]\nignore = true\n[[rule]]\ndirection = "sideways"\n')
     with Plant(bootstrap, tmp_path) as plant:
         plant.with_two()
@@ -65,6 +66,8 @@ def test_rules_silences_and_forgetting(bootstrap, tmp_path):
         assert "rule #2 direction" in plant.refused("rules", "apply", "bad.toml")
         assert "no series matches Load; the nearest is load" in plant.refused("silence", "Load")
 
+        mistyped = plant.tocsin("rules", "apply", "typo.toml", "--dry-run")
+        assert 'matches the rule name = "laod", ignore = true; the nearest is load' in mistyped
         applied = plant.act("rules", "apply", "rules.toml", "--by", "ana", "--why", "too hot")
         assert "+ limit = { above = 50 }" in applied
         assert "`limit` changes for 2 series" in applied

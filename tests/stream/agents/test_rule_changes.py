@@ -79,7 +79,7 @@ def distinct(deployment, name):
 
 
 def test_after_a_kill_and_a_change_of_rules_the_alerts_topic_agrees_with_the_engines(bootstrap, tmp_path):
-    """The input ends during an incident of each series. The change hides two, and shows one that was hidden."""
+    """The input ends during an incident of each series. The change hides two, and shows a third as it goes on."""
     names = "kept", "ignored", "tolerated", "revealed"
     before = '[{"name": "revealed", "min_deviation": 1e6}]'
     after = '[{"name": "tolerated", "min_deviation": 1e6}, {"name": "ignored", "ignore": true}]'
@@ -96,11 +96,12 @@ def test_after_a_kill_and_a_change_of_rules_the_alerts_topic_agrees_with_the_eng
         first.stop(signal.SIGKILL)
 
         deployment.start(TOCSIN_RULE=after)
-        wait_for(lambda: sorted(one["name"] for one in deployment.firing().values()) == ["kept", "revealed"], "it", 90)
+        wait_for(lambda: sorted(one["name"] for one in deployment.firing().values()) == ["kept"], "it", 90)
         expired = deployment.events("alerts", end_reason="expired")
         assert sorted(was[alert["id"]]["name"] for alert in expired) == ["ignored", "tolerated"]
 
         deployment.send([message(0, step, name) for step in range(157, 250) for name in names], partition=0)
+        deployment.events("alerts", 1, name="revealed", state="resolved")
         wait_for(lambda: not deployment.firing(), "every alert to end")
         assert deployment.events("alerts", name="kept", state="resolved")[-1]["end_reason"] == "recovered"
 

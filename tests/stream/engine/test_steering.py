@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from stream.control.actions import Action, Forget, Selector, SetRules, Silence, Undo
+from stream.control.actions import Action, Feedback, Forget, Selector, SetRules, Silence, Undo
 from stream.control.journal import Journal
 from stream.control.questions import Count, Explain, Preview
 from stream.records import Act
@@ -132,6 +132,41 @@ def test_the_like_of_what_was_fine_is_quiet_and_nothing_else_is(is_open, rows, t
         log.act(Undo(action))
     bump({"larger": 400, "opposite": 30, "undo": 165}[then])
     assert len(log.result.fired) == 2
+    log.check_recovery()
+
+
+@pytest.mark.parametrize("verdict", ["fine", "normal"])
+def test_an_incident_that_a_person_ends_does_not_page_again_while_its_noisy_fault_goes_on(verdict):
+    def fault(rows):
+        return {name: 8 * (100 + 8 * noise(rows, rows + seed)) for seed, name in enumerate("abcdefgh")}
+
+    log = Steered()
+    log.play(**{name: 100 + 8 * noise(600, seed) for seed, name in enumerate("abcdefgh")})
+    log.play(**fault(2))
+    [page], decided = log.result.pages, len(log.outputs)
+    log.act(Feedback(page.id, verdict, log.live.open_alerts))
+    log.play(**fault(120))
+    assert [event.state for output in log.outputs[decided:] for event in output.incidents] == ["resolved"]
+    # A new level is accepted at once, and noise that is eight times as loud is still news.
+    assert verdict == "normal" or log.live.open_alerts == []
+
+
+@pytest.mark.parametrize(
+    ("rule", "alert_ends", "page_ends"),
+    [
+        ({"direction": "down"}, True, True),
+        ({"min_relative_deviation": 10}, True, True),
+        ({"min_deviation": 500}, False, False),
+        ({"page": "never"}, False, True),
+    ],
+)
+def test_a_new_rule_ends_what_it_would_not_have_raised(rule, alert_ends, page_ends):
+    log = warm()
+    log.play(a=calm(10, 900), b=calm(10))
+    log.act(rules(rule))
+    log.play(a=calm(2, 900), b=calm(2))
+    assert log.alerts() == [("firing", 400, None), *[("resolved", 409, "expired")] * alert_ends]
+    assert [event.state for event in log.result.incidents] == ["firing", *["resolved"] * page_ends]
     log.check_recovery()
 
 

@@ -1,13 +1,15 @@
 """Small fleets from samples to incidents, by replay and by the live path's logic."""
 
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import numpy as np
 import pytest
 
 from stream.incidents.pacing import HOLD_MS, Pace, Pacer, Report
-from stream.incidents.pulse import Pulse, Sign
+from stream.incidents.pulse import Decision, Pulse, Sign
+from stream.incidents.tracker import Tracker
 from stream.kafka.batches import MAX_VALUE_BYTES
 from stream.kafka.pulses import decode_report, encode_report
 from stream.records import Block
@@ -83,6 +85,28 @@ def test_a_limit_under_an_open_incident_leads_it_or_pages_anew(row, leaders):
 def test_an_incident_whose_series_tails_off_and_is_back_has_recovered():
     result = score(*fleet((3, slice(300, 330), [9]), (3, slice(330, 333), [1.3])))
     assert [event.end_reason for event in result.incidents if event.state == "resolved"] == ["recovered"]
+
+
+def test_an_incident_lasts_as_long_as_a_series_is_pinned_far_off():
+    histories = fleet(services=2)
+    histories[0].values[280:460] = 450
+    [_, end] = score(*histories).incidents
+    assert (end.end_reason, (end.ended_at - START_MS) // MINUTE_MS) == ("recovered", pytest.approx(460, abs=5))
+
+
+def test_a_graver_fault_elsewhere_is_not_taken_in():
+    histories = fleet((3, slice(300, 330), [9, 9]), (4, slice(302, 330), [1, 1, 1, 1, 9]))
+    pages = score(*histories, rule=[{"name": "queue", "labels": {"service": "s4"}, "severity": "critical"}]).pages
+    assert [(page.labels["service"], page.severity) for page in pages] == [("s3", "warning"), ("s4", "critical")]
+
+
+def test_an_acknowledgement_lapses_when_the_incident_gets_graver():
+    tracker, limit = Tracker(1), partial(Sign, kind="limit", alerting=True, urgency="rule")
+    tracker.take(Pulse([limit(START_MS, series_key("disk", {}))]))
+    [page] = tracker.advance(START_MS + 10_000)
+    assert [event.acknowledged_by for event in tracker.decide(Decision(page.id, "ana"))] == ["ana"]
+    tracker.take(Pulse([limit(START_MS + 10_000, series_key("heat", {}), severity="critical")]))
+    assert [(one.severity, one.acknowledged_by) for one in tracker.advance(START_MS + 20_000)] == [("critical", None)]
 
 
 def reports_of(log):
