@@ -1,10 +1,11 @@
-"""A real Prometheus scrapes a real node_exporter through three faults, and the recording is judged by its incidents.
+"""A real Prometheus scrapes a real node_exporter through three faults, and writes to a running tocsin with the pack.
 
 python -m benchmarks.node_exporter record FILE.json.gz [--quiet MINUTES] ...   80 minutes, on a quiet machine
 python -m benchmarks.node_exporter judge FILE.json.gz
 
-A recording is Prometheus's own answer to a query, so `tocsin replay` reads it too. It holds no stale markers and no
-types. The file system that fills is a gauge that node_exporter reads from a text file, so nothing need be mounted.
+A recording is Prometheus's own answer to a query, so `tocsin replay` reads it too, with the incidents of the live run
+beside it. Those are judged, and so are those of a replay with and without the pack. The file system that fills is a
+gauge that node_exporter reads from a text file, so nothing need be mounted.
 """
 
 import argparse
@@ -23,12 +24,16 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from stream.events import Incident
 from stream.files.reader import read
 from stream.replay import replay
 from stream.settings import Settings
-from tests.support.deployment import wait_for
+from tests.support.deployment import Deployment, wait_for
 from tests.support.programs import get, get_json, running
+from tests.tocsin.receiving.senders import receiver
+from tocsin.broker import Broker
 
 SCRAPE_S = 10
 # Each fault is given time to end, or the next would join its incident.
@@ -77,6 +82,10 @@ def _play(phase: str, seconds: float, folder: Path, exporter: subprocess.Popen) 
 def record(path: Path, minutes: dict[str, float]) -> None:
     with tempfile.TemporaryDirectory() as name, ExitStack() as servers:
         folder, target = Path(name), _free_address()
+        broker = servers.enter_context(Broker(0, folder / "kafka"))
+        deployment = servers.enter_context(Deployment(broker.bootstrap, folder / "tocsin", 'packs = ["node_exporter"]'))
+        writing = {"url": f"{servers.enter_context(receiver(deployment)).url}/api/v1/write"}
+        deployment.start()
         _set_disk(folder, DISK_FREE)
         exporter = servers.enter_context(
             _server(
@@ -84,7 +93,7 @@ def record(path: Path, minutes: dict[str, float]) -> None:
             )
         )
         job = {"job_name": "node", "scrape_interval": f"{SCRAPE_S}s", "static_configs": [{"targets": [target]}]}
-        (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
+        (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job], "remote_write": [writing]}))
         address, flags = (
             _free_address(),
             (f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/data"),
@@ -98,7 +107,9 @@ def record(path: Path, minutes: dict[str, float]) -> None:
             phases[phase] = start_ms, round(time.time() * 1000)
         query = urllib.parse.urlencode({"query": f'{{job="node"}}[{time.time() - began + 60:.0f}s]'})
         answer = get_json(f"http://{address}/api/v1/query?{query}")
-    path.write_bytes(gzip.compress(json.dumps(answer | {"target": target, "phases": phases}).encode()))
+        live = {"incidents": deployment.events("incidents"), "rejected": len(deployment.events("rejected"))}
+        live["series"] = len({json.dumps([one["name"], one["labels"]]) for one in deployment.events("scores")})
+    path.write_bytes(gzip.compress(json.dumps(answer | {"target": target, "phases": phases, "live": live}).encode()))
 
 
 def _pages(path: Path, packs: list[str]) -> tuple[list[Incident], int]:
@@ -122,9 +133,14 @@ def _is_wanted(fault: str, page: Incident, recording: dict[str, Any]) -> bool:
 def judge(path: Path) -> bool:
     recording, passed = json.loads(gzip.decompress(path.read_bytes())), True
     phases = recording["phases"]
-    for packs in (["node_exporter"], []):
-        pages, series = _pages(path, packs)
-        print(f"\n{'With' if packs else 'Without'} the pack: {series} series")
+    live = recording["live"]
+    live_pages = [event for event in msgspec.convert(live["incidents"], list[Incident]) if event.state == "firing"]
+    for title, has_pack, (pages, series) in (
+        (f"Live, with the pack and {live['rejected']} rejections", True, (live_pages, live["series"])),
+        ("Replayed with the pack", True, _pages(path, ["node_exporter"])),
+        ("Replayed without it", False, _pages(path, [])),
+    ):
+        print(f"\n{title}: {series} series")
         by_phase = {phase: [p for p in pages if start <= p.fired_at < end] for phase, (start, end) in phases.items()}
         for phase, own in by_phase.items():
             for page in own:
@@ -134,7 +150,7 @@ def judge(path: Path) -> bool:
             for fault, after in AFTERMATH.items()
         }
         caught = {fault: any(_is_wanted(fault, page, recording) for page in own) for fault, own in of_faults.items()}
-        if packs:
+        if has_pack:
             checks = {f"at most {MOST_WHILE_QUIET} incident while quiet": len(by_phase["quiet"]) <= MOST_WHILE_QUIET}
             checks |= {
                 f"{fault}: one incident, the right one": caught[fault] and len(of_faults[fault]) == 1
