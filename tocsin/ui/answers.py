@@ -1,7 +1,7 @@
 """What the live page asks of its server."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 
 import msgspec
 
@@ -70,14 +70,14 @@ class Answers:
         def text_of(entry: Entry[Incident]) -> str:
             return "".join(searchable(one.name, one.labels) for one in entry.event.series)
 
-        count, entries = page_of(self._watcher.incidents.ledger, text_of, _open_then_newest, query, offset)
+        count, entries = _page_of_events(self._watcher.incidents.ledger, text_of, query, offset)
         return {"count": count, "rows": [self._incident_row(entry.event) for entry in entries]}
 
     def alerts(self, query: str, offset: int) -> Json:
         def text_of(entry: Entry) -> str:
             return searchable(entry.event.name, entry.event.labels)
 
-        count, entries = page_of(self._watcher.ledger, text_of, _open_then_newest, query, offset)
+        count, entries = _page_of_events(self._watcher.ledger, text_of, query, offset)
         return {"count": count, "rows": [views.alert_row(_up_to_date(one.event), one.series) for one in entries]}
 
     def series(self, query: str, offset: int) -> Json:
@@ -103,7 +103,10 @@ class Answers:
         actions = self._actions.on([identity])
         # Those of its time, and those that are in force now.
         silences = self._actions.silences(incident.series, incident.started_at, now_ms())
-        end_ms = incident.updated_at if incident.state == "resolved" else now_ms()
+        end_ms: float = incident.updated_at if incident.state == "resolved" else now_ms()
+        if incident.end_reason == "suspended":
+            # It ends at the time of a sample, which can be before that of the silence that ended it.
+            end_ms += max(STALE_MS, *map(self._watcher.listing.step_ms, views.leaders(incident)))
         actions += (one for one in silences if one["from"] <= end_ms or one["to"] > now_ms())
         timeline = views.timeline(events, all_alerts)
         return self._incident_row(incident) | {"leading": leading, "timeline": timeline, "actions": actions}
@@ -210,6 +213,8 @@ class Answers:
             return firing[identity]
         if watcher.trouble or not (watcher.survey and watcher.survey.instances):
             return "unscored"
+        if known and self._actions.silences([_suspect(known.key)], now_ms(), now_ms()):
+            return "silenced"
         if known and known.warming_up:
             return "warming"
         return "well" if known and now_ms() - known.last_ms <= max(STALE_STEPS * known.step_ms, STALE_MS) else "stale"
@@ -217,6 +222,16 @@ class Answers:
 
 def _suspect(key: bytes) -> Suspect:
     return Suspect(*msgspec.structs.astuple(parse_key(key)))
+
+
+def _page_of_events[Item: (Entry[Alert], Entry[Incident])](
+    entries: Iterable[Item], text_of: Callable[[Item], str], query: str, offset: int
+) -> tuple[int, list[Item]]:
+    """Only a whole id finds its event, since short words such as `db` are part of many."""
+    entries = list(entries)
+    if named := [entry for entry in entries if entry.event.id == query]:
+        return len(named), named[offset:]
+    return page_of(entries, text_of, _open_then_newest, query, offset)
 
 
 def _open_then_newest(entry: Entry[Alert] | Entry[Incident]) -> tuple[bool, int]:

@@ -62,6 +62,7 @@ def test_acknowledge_mark_silence_and_take_back(site, page, tmp_path):
     expect(page.locator(".story")).to_contain_text(re.compile("suspended.*Silenced by Ada.* until .*growing it"))
     aside(site.send, [{"name": "disk", "labels": {"host": "db", "mount": "a"}, "value": 98}])
     expect(page.locator(".legend")).to_contain_text("silenced")
+    expect(page.locator("h1 + p .badge.idle")).to_have_text("silenced")
     assert [alert["labels"]["mount"] for alert in aside(site.firing).values()] == ["b"]
     page.get_by_text("Take back").click()
     expect(page.locator(".done")).to_have_count(0)
@@ -72,6 +73,37 @@ def test_acknowledge_mark_silence_and_take_back(site, page, tmp_path):
         tab.click("button", "Confirm")
         tab.find(".done", "Marked fine by the page")
         tab.find(".badge", "marked fine")
+
+
+def test_the_silence_that_ended_an_incident_stays_in_its_timeline(site, page):
+    sample = {"name": "tank", "labels": {"host": "plant"}}
+    aside(site.send, [sample | {"timestamp": now_ms() - age_ms, "value": 95} for age_ms in (30_000, 15_000, 0)])
+    page.goto(site.url)
+    page.locator("#list a.row.firing", has_text="tank").click()
+    expect(page.locator("h1")).to_contain_text("tank")
+    confirm(page, "Silence")
+    expect(page.locator(".story .badge")).to_have_text("suspended")
+    page.get_by_text("Take back").click()
+    expect(page.locator(".done")).to_have_count(0)
+    assert "Silenced by the page" in page.locator(".timeline").text_content()
+
+
+def test_an_incident_and_an_alert_are_found_by_their_ids(site, page):
+    page.goto(site.url)
+    for tab, event in (("incidents", site.incident), ("alerts", aside(site.events, "alerts", 1)[0])):
+        page.click(f"#tab-{tab}")
+        page.fill("#search", event["id"][:-1])
+        expect(page.locator("#list")).to_contain_text("None match")
+        page.fill("#search", event["id"])
+        expect(page.locator("#list a.row")).to_have_attribute("href", re.compile(event["id"]))
+
+
+def test_escape_closes_the_form_of_an_action(site, page):
+    page.goto(f"{site.url}#incident={site.incident['id']}")
+    (offer := page.get_by_role("button", name="Silence")).click()
+    page.get_by_label("Why").press("Escape")
+    expect(page.locator("form")).to_have_count(0)
+    expect(offer).to_be_focused()
 
 
 def test_a_series_shows_the_rules_in_force(site, page):

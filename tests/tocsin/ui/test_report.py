@@ -65,6 +65,10 @@ def test_it_opens_on_an_incident_with_its_leading_series_and_the_week_before(sho
     for place in ("#members a", "#title a", "h1"):
         assert [(one["id"], one["nodes"][0]["html"]) for one in Axe().run(page).response["violations"]] == []
         page.locator(place).first.click()
+    page.fill("#search", "nothing like it")
+    expect(page.locator("#list")).to_contain_text("None match")
+    page.fill("#search", page.evaluate("part('incidents')[0].id"))
+    expect(page.locator("#list a.row")).to_have_count(1)
     page.click("#tab-series")
     page.fill("#search", "queue")
     choose(page, "queue_depth")
@@ -226,6 +230,10 @@ def test_series_that_are_not_alike_do_not_look_alike(show):
     assert len({tag.screenshot() for tag in tags}) == 3
     page.fill("#search", f"path={long}1")
     expect(page.locator("#list .tag")).to_have_text([f"path={long}1", f"path={long}10"])
+    page.fill("#search", "brief")
+    choose(page, "brief")
+    expect(page.locator("#about")).to_contain_text("Only 9 samples")
+    expect(page.locator("#about")).not_to_contain_text("scored by")
 
 
 def test_no_scores_make_an_empty_report(show):

@@ -134,7 +134,7 @@ def test_from_an_empty_page_to_a_spike_and_to_one_incident_of_300_series(site, p
 
     page.fill("#search", "pump line=2")
     aside(site.send, samples("pump", readings(1)[:1], int(time.time()), line="2"))
-    expect(page.locator("#list a.row.well")).to_have_text(["wellpump line=2"])
+    expect(page.locator("#list a.row.well")).to_have_text(["no alertpump line=2"])
     pipeline.stop()
     expect(page.locator("#list a.row.idle")).to_have_text(["not being scoredpump line=2"])
     site.ui.send_signal(signal.SIGTERM)

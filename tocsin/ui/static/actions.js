@@ -81,6 +81,13 @@ function actionBar(event, subjects, done = []) {
     done.filter((action) => action.kind !== "silence" || action.to > clock.nowMs).map(standing),
     el("div", { class: "actions", "data-key": "actions" }, event && runbook(event), offers.map(offer)),
     offers.includes(chosen) && actionForm(chosen, subjects[chosen]),
-    view.mayAct && el("p", { id: "said", role: "status", tabindex: -1, class: isFault ? "fault" : undefined }, said),
+    view.mayAct &&
+      el("p", { id: "said", role: "status", tabindex: -1, class: isFault ? "fault" : undefined }, withCode(said ?? "")),
   ];
+}
+
+function closeActionForm() {
+  if (!view.acting.kind || view.acting.isBusy) return;
+  byId("about").querySelector(".actions [aria-expanded=true]")?.focus();
+  change({ acting: {} });
 }

@@ -17,7 +17,9 @@ const searchable = (item) =>
 
 function pageOf(items, query, offset) {
   const words = wordsOf(query);
-  if (words.length) {
+  const event = items.find((item) => item.summary && item.id === query);
+  if (event) items = [event];
+  else if (words.length) {
     const exact = words.flatMap((word) => [` ${word} `, ` ${word} `, `=${word} `]);
     const rank = (text) => (text === ` ${words.join(" ")} ` ? 1e6 : exact.filter((form) => text.includes(form)).length);
     items = items

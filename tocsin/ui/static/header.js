@@ -16,7 +16,7 @@ function showStatus({ title, open, firing, figures, models, findings, loading, p
     byId("figures"),
     source.isLive && figure(open === 1 ? "incident open" : "incidents open", open, open ? "alarm" : undefined),
     source.isLive && figure(firing === 1 ? "alert firing" : "alerts firing", firing),
-    Object.entries(figures).map(([name, value]) => figure(name, value)),
+    Object.entries(figures).map(([name, value]) => figure(name === "instances" && value === 1 ? "instance" : name, value)),
     models.length && figure(models.length > 1 ? "models" : "model", models.slice(0, 2).join(", ") + more),
   );
   const choose = (isUtc) => () => {

@@ -114,6 +114,7 @@ byId("search").oninput = () => change({ offset: 0 });
 for (const name of ["pointerdown", "keydown"]) {
   byId("detail").addEventListener(name, () => view.isPinned || !Object.keys(view.place).length || pin(view.place));
 }
+byId("detail").addEventListener("keydown", ({ key }) => key === "Escape" && closeActionForm());
 let drawnWidth = innerWidth;
 onresize = () => drawnWidth !== innerWidth && refresh((drawnWidth = innerWidth));
 onhashchange = followAddress;

@@ -31,7 +31,7 @@ function seriesHead(about, incident) {
     about.state === "short" && `only ${counted(about.samples, "sample")}, so it could not alert`,
     about.step_ms && `a sample about every ${inWords(about.step_ms)}`,
     about.model && `the latest at ${moment(about.last_ms)}`,
-    about.model && `scored by ${about.model}`,
+    about.model && about.state !== "short" && `scored by ${about.model}`,
   ];
   return el(
     "div",

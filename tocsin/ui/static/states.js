@@ -11,7 +11,8 @@ const ENDINGS = {
 const SERIES_STATES = {
   firing: { look: "firing", word: "firing" },
   silent: { look: "firing", word: "silent" },
-  well: { look: "well", word: "well" },
+  well: { look: "well", word: "no alert" },
+  silenced: { look: "idle", word: "silenced" },
   warming: { look: "idle", word: "warming up" },
   stale: { look: "idle", word: "no score lately" },
   unscored: { look: "idle", word: "not being scored" },
