@@ -202,6 +202,7 @@ class Signs:
             sign = Sign(
                 at_ms, key, "anomaly", fresh, lasting, alerting, urgency, good_for_ms, since_ms, channel=channel
             )
+            sign.value, sign.expected = value, expected
             sign.severity, sign.runbook, sign.is_worse = policy.severity, policy.runbook, worse
             if worse:
                 culprit = Culprit(sign.channel, value, expected, judged.lower.item(cell), judged.upper.item(cell), 1.0)

@@ -1,6 +1,7 @@
 """One open incident: its members, their ranking, and its events."""
 
 import hashlib
+import math
 from collections import defaultdict
 
 import msgspec
@@ -116,9 +117,16 @@ def _ranked(members: list[Member]) -> list[Member]:
     return sorted(members, key=order)
 
 
+def _without_alert(sign: Sign) -> str:
+    series = describe(*locate(sign.key)[:2]) + ("" if sign.channel in ("", "value") else f" {sign.channel}")
+    if not math.isfinite(sign.value + sign.expected):
+        return f"{series} is unusual"
+    return f"{series} is {sign.value:.5g}, expected about {sign.expected:.5g}"
+
+
 def _summary(ranked: list[Member], keys: list[bytes]) -> str:
     lead, shared = locate(keys[0]), shared_labels(keys)
-    first = ranked[0].opening.summary or f"{describe(lead.name, lead.labels)} is unusual"
+    first = ranked[0].opening.summary or _without_alert(ranked[0].opening)
     if len(keys) == 1:
         return first
     where = ", ".join(f"{label}={text}" for label, text in shared.items())

@@ -1,5 +1,6 @@
 """What an engine tells the incident logic: only the few samples that stand out, and which series come and go."""
 
+import math
 from typing import Literal
 
 import msgspec
@@ -31,6 +32,8 @@ class Sign(msgspec.Struct, array_like=True, gc=False):
     severity: Severity = "warning"
     runbook: str | None = None
     channel: str = ""  # the one most to blame
+    value: float = math.nan  # of that channel
+    expected: float = math.nan
     is_worse: bool = False  # so much that it is another fault
 
     @property

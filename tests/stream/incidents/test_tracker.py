@@ -1,5 +1,6 @@
 """Small fleets from samples to incidents, by replay and by the live path's logic."""
 
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -107,6 +108,12 @@ def test_an_acknowledgement_lapses_when_the_incident_gets_graver():
     assert [event.acknowledged_by for event in tracker.decide(Decision(page.id, "ana"))] == ["ana"]
     tracker.take(Pulse([limit(START_MS + 10_000, series_key("heat", {}), severity="critical")]))
     assert [(one.severity, one.acknowledged_by) for one in tracker.advance(START_MS + 20_000)] == [("critical", None)]
+
+
+def test_an_incident_that_opens_before_any_alert_says_how_far_off_its_leader_is():
+    result = score(*fleet((3, slice(300, 330), [9] * 4)), rule=[{"fire_after": "20m"}])
+    [page] = result.pages
+    assert re.search(r"led by: \w+{service=s3} is [89]\d\d\.?\d*, expected about (9\d|10\d)", page.summary)
 
 
 def reports_of(log):
