@@ -215,7 +215,7 @@ class Engine:
         news = lesson.is_news(rows, self._baseline.channels)
         if lesson.has_guesses and news.any():
             self._serving.scorer(DEFAULT_DETECTOR).forget(rows.series[news], rows.channels[news])
-        lesson.teach(catalog, self._tables(), rows, news, self.clock.flow_ms)
+        lesson.teach(catalog, self._tables(), rows, news, self.clock.wall_ms)
         unheard = np.isin(rows.series, np.flatnonzero(self._intake.order.series.rows["count"]), invert=True)
         refused = (rows.channels < 0) & (rows.channels != NOT_SERVED)
         counts = {"unheard": lesson.count_series(news & unheard), "refused": int(refused.sum())}

@@ -46,6 +46,14 @@ def test_a_taught_series_is_quiet_on_its_daily_job_and_alerts_when_that_fails_to
     log.check_recovery()
 
 
+def test_what_is_taught_before_any_input_outlasts_the_first():
+    log = Steered()
+    log.wait(1)
+    teach(log, lessons(series(with_job(1), "a")))
+    log.play(other=noise(10))
+    assert log.live.series_count == 2
+
+
 def test_history_that_is_shorter_than_what_a_series_knows_changes_nothing():
     log = Steered()
     log.play(a=with_job(2))
