@@ -98,7 +98,11 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
 
     async def on_start(self) -> None:
         await super().on_start()
-        await self._ensure_consumer()._fetcher.close()
+        consumer = self._ensure_consumer()
+        await consumer._fetcher.close()
+        # Or a subscription that is replaced while the coordinator is looked for fails an assertion, which is fatal.
+        need_rejoin = consumer._coordinator.need_rejoin
+        consumer._coordinator.need_rejoin = lambda subscription: not subscription.active or need_rejoin(subscription)
 
 
 class _Consumer(driver.Consumer):

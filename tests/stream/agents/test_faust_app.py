@@ -1,6 +1,7 @@
 """What faust_app.py assumes of Faust and aiokafka, against a real broker."""
 
 import asyncio
+import threading
 import weakref
 from contextlib import asynccontextmanager
 from functools import partial
@@ -167,5 +168,37 @@ def test_a_new_input_rebalances_and_then_a_commit_of_the_old_generation_is_refus
 
     async def set_generation(coordinator, generation):
         coordinator.generation = generation
+
+    deployment.run(scenario())
+
+
+def test_input_topics_may_change_while_the_coordinator_is_looked_for(deployment):
+    other = f"{deployment.prefix}-other"
+    ensure_topics(deployment.settings, {other: {}})
+
+    async def scenario():
+        async with asyncio.timeout(LIMIT_S), joined(deployment) as (app, member, *_):
+            is_looking, may_find = threading.Event(), threading.Event()
+
+            async def lose_it(consumer):
+                coordinator, find = consumer._coordinator, consumer._coordinator.ensure_coordinator_known
+
+                async def find_late():
+                    if asyncio.current_task() is coordinator._coordination_task:
+                        is_looking.set()
+                        await asyncio.to_thread(may_find.wait, LIMIT_S)
+                    await find()
+
+                coordinator.ensure_coordinator_known = find_late
+                coordinator.coordinator_dead()
+
+            await app._in_thread(lose_it)
+            await asyncio.to_thread(is_looking.wait, LIMIT_S)
+            await app.follow([deployment.input_topic, other])
+            may_find.set()
+            while member.assignments.empty():
+                await app.keep_membership()
+                await asyncio.sleep(0.1)
+            assert other in {place.topic for place in member.assignments.get_nowait()[0]}
 
     deployment.run(scenario())
