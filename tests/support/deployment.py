@@ -129,10 +129,11 @@ class Deployment:
 
     def __exit__(self, failure, *_):
         for instance in self.instances:
+            status = instance.process.poll()
             instance.process.kill()
             instance.process.wait()
             if failure:
-                print(f"--- {instance.log_file}\n{instance.log[-6000:]}")
+                print(f"--- {instance.log_file}, exit status {status}\n{instance.log[-6000:]}")
         self.run(self.wire.__aexit__())
         self._loop.close()
         with suppress(Exception), clients.admin(self.settings) as admin:
