@@ -51,6 +51,10 @@ def parse_duration(text: Any) -> timedelta:
 
 
 def _written(duration: timedelta) -> str:
+    """In the largest unit that it is a whole number of."""
+    for unit in "dhms":
+        if duration and not duration % timedelta(seconds=_SECONDS[unit]):
+            return f"{duration // timedelta(seconds=_SECONDS[unit])}{unit}"
     return f"{duration.total_seconds():f}".rstrip("0").rstrip(".") + "s"
 
 

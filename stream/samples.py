@@ -40,6 +40,11 @@ def describe(name: str, labels: Mapping[str, str]) -> str:
     return name + ("{" + ", ".join(f"{label}={text}" for label, text in labels.items()) + "}" if labels else "")
 
 
+def moment(time_ms: int) -> str:
+    """A time as people read it: `2027-01-08T09:12:40Z`."""
+    return f"{np.datetime64(time_ms // 1000, 's')}Z"
+
+
 @dataclass(frozen=True)
 class Samples:
     """One row per value, called a cell. The cells of one sample are adjacent."""

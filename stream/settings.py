@@ -3,12 +3,10 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping
-from datetime import datetime, time, timedelta
+from datetime import timedelta
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal
-from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field, FilePath, HttpUrl, SecretStr, TypeAdapter, ValidationError, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
@@ -18,7 +16,7 @@ from detectors.registry import DEFAULT_DETECTOR
 from stream.formats.inputs import Input
 from stream.packs import PackName, pack_rules
 from stream.routes import Route
-from stream.rules import Duration, Policy, Rule, Rules, milliseconds
+from stream.rules import Duration, Policy, Rule, Rules
 
 DEFAULT_CONFIG = Path("tocsin.toml")
 DEFAULT_MAX_SERIES = 250_000
@@ -162,7 +160,7 @@ class Settings(BaseSettings):
 
     def rule_document(self) -> dict[str, Any]:
         """The settings that make up the rules, as plain values that `with_rules` takes."""
-        return {key: _plain(getattr(self, key)) for key in RULE_SETTINGS}
+        return {key: getattr(self, key) for key in RULE_SETTINGS} | {"rule": list(map(plain_rule, self.rule))}
 
     def with_rules(self, document: dict[str, Any]) -> Settings:
         """Rules that cannot be used, such as a later release's, are a TocsinError."""
@@ -182,26 +180,9 @@ class Settings(BaseSettings):
 
 
 def plain_rule(rule: Rule) -> dict[str, Any]:
-    return _plain(rule.model_dump(exclude_unset=True, by_alias=True))
+    return rule.model_dump(mode="json", exclude_unset=True, by_alias=True)
 
 
-def _plain(value: Any) -> Any:
-    match value:
-        case Rule():
-            return plain_rule(value)
-        case Mapping():
-            return {key: _plain(inner) for key, inner in value.items()}
-        case list() | tuple():
-            return list(map(_plain, value))
-        case timedelta():
-            total_ms = milliseconds(value)
-            return next(f"{total_ms // ms}{unit}" for unit, ms in _UNITS_MS.items() if not total_ms % ms)
-        case datetime() | time() | ZoneInfo():
-            return str(value)
-    return value
-
-
-_UNITS_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _TABLES: dict[object, type[BaseModel]] = {"rule": Rule, "input": Input, "route": Route}
 
 

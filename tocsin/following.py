@@ -6,7 +6,6 @@ from contextlib import closing, suppress
 from typing import Any, Literal
 
 import msgspec
-import numpy as np
 from kafka import TopicPartition
 from kafka.errors import KafkaError
 from rich.console import Console
@@ -17,6 +16,7 @@ from stream.encode import decode_event
 from stream.events import Alert, Incident
 from stream.kafka import clients
 from stream.kafka.topics import Topics, ensure_topics, own_configs
+from stream.samples import moment
 from stream.settings import Settings
 from tocsin.commands.console import printable
 
@@ -69,9 +69,8 @@ def follow_events(
 
 def event_line(event: dict[str, Any]) -> Text:
     (field, style), reason = STATES[event["state"]], event.get("end_reason")
-    moment = np.datetime64(event[field], "ms").astype("datetime64[s]")
     return Text.assemble(
-        (f"{moment}Z {printable(event['id'])} ", "dim"),
+        (f"{moment(event[field])} {printable(event['id'])} ", "dim"),
         (f"{event['state']:<9}", style),
         printable(event["summary"]),
         (f" ({reason})" if reason and reason not in event["summary"] else "", "dim"),

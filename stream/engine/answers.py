@@ -16,7 +16,7 @@ from stream.engine.evaluator import EXCUSING_KEYS
 from stream.engine.steering import Steering
 from stream.records import Ask
 from stream.rules import Policy, Rules
-from stream.samples import parse_key
+from stream.samples import moment, parse_key
 from stream.settings import Settings
 
 MOST_NAMES, MOST_EXAMPLES, MOST_EXPLAINED = 2000, 20, 5
@@ -69,10 +69,6 @@ def _matched_rules(catalog: Catalog, rules: Rules) -> list[int]:
     return sorted(matched)
 
 
-def _moment(time_ms: int) -> str:
-    return f"{np.datetime64(time_ms // 1000, 's')}Z"
-
-
 def _sentences(steering: Steering, row: int) -> Iterator[str]:
     catalog, judged = steering.catalog, steering.verdicts.state.judged.get(row, [])
     series, policy, tables = parse_key(catalog.names.series[row]), catalog.policy(row), steering.evaluator.reserve()
@@ -85,12 +81,12 @@ def _sentences(steering: Steering, row: int) -> Iterator[str]:
     if learned:
         age = summaries.duration(baseline["last_ms"].max() - baseline["born_ms"][baseline["count"] > 0].min())
         yield f"It has learned from {learned:,} samples over {age}."
-    yield f"Its latest sample is of {_moment(last_ms)}." if order["count"] else "It has had no live sample yet."
+    yield f"Its latest sample is of {moment(last_ms)}." if order["count"] else "It has had no live sample yet."
     if not state["warm"]:
         yield f"It is warming up, which takes {WARM_UP_SAMPLES} samples. Until then only `limit` and `full` can alert."
     for action, silence in steering.muting.silences_of(series.name, series.labels).items():
         resting = "" if silence.learns else ", and learns nothing"
-        yield f"It is silenced until {_moment(silence.until_ms)} by action {action}{resting}."
+        yield f"It is silenced until {moment(silence.until_ms)} by action {action}{resting}."
     if any(window.covers(np.array([last_ms]))[0] for window in policy.maintenance):
         yield "It is in maintenance, where it raises nothing and learns nothing."
     if policy.gate and steering.intake.tables()["framing.gates"].reserve(row + 1)["closed"][row]:
@@ -106,7 +102,7 @@ def _sentences(steering: Steering, row: int) -> Iterator[str]:
         if alert.id in steering.muting.state.hidden:
             yield f"It would be alerting otherwise: {alert.summary}."
         else:
-            yield f"It is alerting ({alert.id}) since {_moment(alert.started_at)}: {alert.summary}."
+            yield f"It is alerting ({alert.id}) since {moment(alert.started_at)}: {alert.summary}."
     if (tables.alerts["phase"][row * SEATS : (row + 1) * SEATS] == PENDING).any():
         yield "It is unusual, and has not been so for `fire_after` yet."
     elif state["warm"] and not own and state["score"] >= 1:

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator
 from difflib import get_close_matches, unified_diff
 from typing import Any
 
-import numpy as np
-
 from detectors.errors import TocsinError
 from stream.control.actions import Ack, Action, Feedback, Forget, Selector, SetRules, Silence, Undo
+from stream.samples import moment
 
 NEAR_NAMES = 5
 _SERIES = re.compile(r"(?P<name>[^{}]*)(?:\{(?P<labels>.*)\})?", re.DOTALL)
@@ -69,10 +68,6 @@ def as_toml(document: dict[str, Any]) -> list[str]:
 def difference(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     lines = list(unified_diff(as_toml(old), as_toml(new), lineterm=""))[2:]
     return ["..." if line.startswith("@@") else f"{line[0]} {line[1:]}".rstrip() for line in lines][1:]
-
-
-def moment(time_ms: int) -> str:
-    return f"{np.datetime64(time_ms // 1000, 's')}Z"
 
 
 def action_line(action: Action, is_taken_back: bool = False) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
+from stream.encode import ChannelScore
 from stream.events import Incident
 from stream.ledger import Entry, series_id
 from stream.samples import EXPORTED_PREFIX, describe, series_key
@@ -17,20 +18,13 @@ LABEL_BYTES = 1000
 _OWN_LABELS = {"deployment", "metric", "series", "series_id", "channel", "incident_id", "severity", "summary"}
 
 
-class Band(msgspec.Struct, gc=False):
-    value: float | None
-    expected: float | None
-    lower: float | None
-    upper: float | None
-
-
 class Score(msgspec.Struct, gc=False):
     name: str
     labels: dict[str, str]
     timestamp: int
     score: float
     warming_up: bool
-    channels: dict[str, Band]
+    channels: dict[str, ChannelScore]
 
     @property
     def is_own_export(self) -> bool:

@@ -14,7 +14,7 @@ from stream.formats.base import Keys
 from stream.formats.prometheus import named_series
 from stream.formats.remote_write import MetricType
 from stream.formats.typed import typed_cells
-from stream.samples import EXPORTED_PREFIX, Samples
+from stream.samples import EXPORTED_PREFIX, Samples, moment
 from stream.settings import Settings
 from stream.texts import Texts
 from tocsin.prometheus.query import Query
@@ -42,7 +42,7 @@ def read_history(
     """Chunks in time order with no instant split, as from files. They come as they are fetched."""
     server = Server(query.url, settings, on_note)
     external = _external_labels(server, on_note) if query.external_labels is None else query.external_labels
-    asked = f"{' or '.join(query.selectors)} from {_when(query.start_ms)} to {_when(query.end_ms)}"
+    asked = f"{' or '.join(query.selectors)} from {moment(query.start_ms)} to {moment(query.end_ms)}"
     on_note(f"{server.title}: reading {asked}")
     pages, start_ms, first_ms = _Pages(external, server.types()), query.start_ms, None
     span_ms, longest_ms = float(FIRST_PAGE_MS), float(LONGEST_PAGE_MS)
@@ -73,11 +73,7 @@ def read_history(
     if first_ms is None:
         raise TocsinError(f"{server.title} has no samples of {asked}")
     if first_ms - query.start_ms > LATE_SHARE * (query.end_ms - query.start_ms):
-        on_note(f"{server.title} has these series only from {_when(first_ms)} on")
-
-
-def _when(time_ms: int) -> str:
-    return f"{np.datetime64(time_ms // 1000, 's')}Z"
+        on_note(f"{server.title} has these series only from {moment(first_ms)} on")
 
 
 def _external_labels(server: Server, note: Callable[[str], None]) -> dict[str, str]:
