@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.false_alerts import DAY, KINDS, MINUTE_MS, WEEK
 from detectors.base import History
 from stream.replay import replay, samples_of
 from stream.samples import Samples, series_key
 from stream.settings import Settings
+from tests.support.false_alerts import DAY, KINDS, MINUTE_MS, WEEK
 
 FLEETS = (10, 4, 20), (1000, 4, 1), (20_000, 1, 1)
 SERVICE_SERIES, CHUNK_SERIES = 10, 50

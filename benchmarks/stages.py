@@ -18,8 +18,8 @@ from stream.agents.sorting import Arrival, sort_input
 from stream.encode import Encoder
 from stream.engine.engine import Engine
 from stream.engine.shaping import Shaper
+from stream.formats.base import decoder_for
 from stream.formats.inputs import Input
-from stream.formats.registry import decoder_for
 from stream.incidents.pacing import Pacer, Report
 from stream.incidents.pulse import Pulse
 from stream.kafka.batches import pack, unpack

@@ -1,4 +1,6 @@
-"""The records of the samples topic. An engine's output is a function of its partition of them, and nothing else.
+"""The records of the samples topic: blocks of samples, ticks, model switches, and what people tell and ask.
+
+An engine's output is a function of its partition of them, of its settings and of the models that they name.
 
 Order is restored on one clock, the time at which input was *sent*. Samples' own times will not do: series on one topic
 can be years apart, and one of them can be wrong.

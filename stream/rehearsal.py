@@ -13,8 +13,8 @@ from detectors.baseline import channel, corrections
 from detectors.registry import DEFAULT_DETECTOR
 from detectors.runner import Runner
 from stream.engine.engine import Engine
+from stream.formats.base import decoder_for
 from stream.formats.inputs import Input
-from stream.formats.registry import decoder_for
 from stream.kafka.batches import pack, unpack
 from stream.records import Block, Progress, Record, Tick
 from stream.rules import Rule

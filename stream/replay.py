@@ -1,4 +1,4 @@
-"""The engine without Kafka: for files, training and evaluation."""
+"""The engine and the incident logic without Kafka: for files, the Python API, training and evaluation."""
 
 from collections.abc import Iterable, Iterator, Sequence
 

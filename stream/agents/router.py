@@ -14,9 +14,8 @@ from stream.agents.outbox import Outbox, Parcel
 from stream.agents.sorting import Arrival, Sizes, Sorter
 from stream.agents.sources import Pacer, RouteState, Source
 from stream.events import Output
-from stream.formats.base import RegistryUnavailable
+from stream.formats.base import RegistryUnavailable, decoder_for
 from stream.formats.inputs import Input
-from stream.formats.registry import decoder_for
 from stream.kafka.fetcher import Fetch
 from stream.kafka.log import encode_record
 from stream.kafka.topics import Topics

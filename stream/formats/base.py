@@ -4,19 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, tzinfo
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from stream.formats.columns import BAD_DATA, compacted, flattened, floats, in_use, numbered, shared
-from stream.formats.registry import looks_like
+from stream.formats.inputs import Input
+from stream.formats.registry import decoder_name, looks_like
 from stream.formats.times import in_range, parse_times
 from stream.samples import MAX_CHANNELS, Samples, series_key
 from stream.texts import Numbering, Texts
-
-if TYPE_CHECKING:
-    from stream.formats.inputs import Input
 
 MAX_MESSAGE_BYTES = 16 << 20
 MAX_NAME_CHARACTERS = 512  # of a series or a channel
@@ -240,3 +239,7 @@ class Decoder(ABC):
                 reason += f"; the record looks like the {likely} format, but is read as {self.input.format}"
             rejected.append((record, cause, reason))
         return rejected
+
+
+def decoder_for(input: Input) -> Decoder:
+    return resolve_name(decoder_name(input.format))(input)

@@ -1,14 +1,9 @@
 """The topic formats by name. A format's module is imported when it is first used."""
 
 import re
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import msgspec
-
-if TYPE_CHECKING:
-    from stream.formats.base import Decoder
-    from stream.formats.inputs import Input
 
 
 class Format(NamedTuple):
@@ -37,9 +32,8 @@ RECEIVED = "received"  # the format of the topic that `tocsin receive` writes, w
 _SIGNED_BYTES = 4096
 
 
-def decoder_for(input: Input) -> Decoder:
-    decoder = "received:Received" if input.format == RECEIVED else FORMATS[input.format].decoder
-    return resolve_name(f"stream.formats.{decoder}")(input)
+def decoder_name(format: str) -> str:
+    return "stream.formats." + ("received:Received" if format == RECEIVED else FORMATS[format].decoder)
 
 
 def looks_like(payload: bytes) -> str | None:

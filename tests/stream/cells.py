@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from stream.formats.base import decoder_for
 from stream.formats.inputs import Input
-from stream.formats.registry import decoder_for
 from stream.samples import describe, parse_key
 
 RECORD_MS = 1_700_000_000_000

@@ -5,8 +5,8 @@ import json
 import numpy as np
 
 from stream.encode import Encoder
+from stream.formats.base import decoder_for
 from stream.formats.inputs import Input
-from stream.formats.registry import decoder_for
 from stream.replay import replay
 
 START_MS = 1_700_000_000_000

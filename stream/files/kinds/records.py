@@ -11,9 +11,8 @@ import numpy as np
 from stream.files.arrays import Place
 from stream.files.sources import Source
 from stream.files.values.zones import MINUTE_MS
-from stream.formats.base import Decoder
+from stream.formats.base import Decoder, decoder_for
 from stream.formats.inputs import Input
-from stream.formats.registry import decoder_for
 from stream.formats.times import UNIT_MS
 from stream.samples import Samples
 

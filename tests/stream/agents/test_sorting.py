@@ -6,8 +6,8 @@ import pytest
 from stream.agents import sorting
 from stream.agents.sorting import Arrival, sort_input
 from stream.engine.shaping import Shaper
+from stream.formats.base import decoder_for
 from stream.formats.inputs import Input
-from stream.formats.registry import decoder_for
 from stream.kafka.batches import pack, unpack
 from stream.kafka.log import decode_record
 from stream.layout import Layout

@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from benchmarks import planted
 from stream.settings import Settings
+from tests.support import planted
 from tests.support.scoring import DAY, MINUTE_MS, START_MS, WEEK, daily, noise, runner, score, series
 from trainer.generator import wander
 

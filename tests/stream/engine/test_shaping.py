@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from stream.engine.shaping import Shaper
+from stream.formats.base import decoder_for
 from stream.formats.inputs import Input
-from stream.formats.registry import decoder_for
 from stream.layout import Layout
 from stream.replay import histories, samples_of
 from stream.samples import COUNTER, GAUGE, UNTYPED, parse_key

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.false_alerts import KINDS, measure
+from tests.support.false_alerts import KINDS, measure
 from tests.support.scoring import DAY, WEEK, noise, score
 
 

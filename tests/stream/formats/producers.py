@@ -13,8 +13,9 @@ import msgpack
 from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 
+from stream.formats.base import decoder_for
 from stream.formats.inputs import Input
-from stream.formats.registry import FORMATS, decoder_for
+from stream.formats.registry import FORMATS
 
 
 class Sample(NamedTuple):

@@ -8,8 +8,8 @@ import time
 
 import pytest
 
+from stream.formats.base import decoder_for
 from stream.formats.inputs import Input
-from stream.formats.registry import decoder_for
 from stream.samples import describe
 from tests.stream.cells import RECORD_MS, cells, decode
 

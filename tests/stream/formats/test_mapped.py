@@ -11,9 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream.formats.avro_reader import AvroReader
-from stream.formats.base import RegistryUnavailable
+from stream.formats.base import RegistryUnavailable, decoder_for
 from stream.formats.inputs import Input
-from stream.formats.registry import decoder_for
 from tests.stream.cells import RECORD_MS, cells, decode
 from tests.stream.formats.producers import as_avro, as_json
 
