@@ -20,8 +20,8 @@ from benchmarks.peer import random_cut_forest
 from benchmarks.rig import INTERVAL_S, START_S, run_tocsin, values_at
 from detectors.runner import Runner
 from stream.engine.engine import Engine
+from stream.log_records import Block, Progress, Tick
 from stream.memory import collect_rarely, keep_freed_memory, release_freed_memory
-from stream.records import Block, Progress, Tick
 from stream.samples import Samples, series_key
 from stream.settings import Settings
 from stream.texts import Texts

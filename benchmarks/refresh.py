@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from stream.kafka.log import encode_record
-from stream.records import Block
+from stream.log_records import Block
 from stream.samples import Samples, series_key
 from stream.texts import Texts
 from tests.support.deployment import Deployment

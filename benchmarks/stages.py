@@ -26,8 +26,8 @@ from stream.kafka.batches import pack, unpack
 from stream.kafka.log import decode_record
 from stream.kafka.pulses import decode_report, encode_report
 from stream.layout import Layout
+from stream.log_records import Progress, Tick
 from stream.memory import collect_rarely, keep_freed_memory
-from stream.records import Progress, Tick
 from stream.settings import Settings
 
 PARTITIONS, FETCH_SAMPLES, ROUNDS, WARM_UP_STEPS = 4, 30_000, 40, 70

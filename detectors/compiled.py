@@ -13,17 +13,17 @@ from numba.extending import intrinsic
 
 # For functions that make no arrays: without reference counting, whose atomic operations would cost more than a small
 # function's work.
-lean = njit(cache=True, nogil=True, _nrt=False, error_model="numpy", forceinline=True)  # type: ignore[call-overload]
+inline_kernel = njit(cache=True, nogil=True, _nrt=False, error_model="numpy", forceinline=True)  # type: ignore[call-overload]
 # The same for those that few samples reach, which would only make their callers long.
 seldom = njit(cache=True, nogil=True, _nrt=False, error_model="numpy")  # type: ignore[call-overload]
 
 
-@lean
+@inline_kernel
 def clip(value: float, limit: float) -> float:
     return min(max(value, -limit), limit)
 
 
-@lean
+@inline_kernel
 def argmax(values: np.ndarray) -> int:
     """Numba's own needs reference counting."""
     best = 0
@@ -32,7 +32,7 @@ def argmax(values: np.ndarray) -> int:
     return best
 
 
-@lean
+@inline_kernel
 def sort(values: np.ndarray, count: int) -> None:
     """The first `count` of a few values, in place. It compiles in a fraction of the time that Numba's own takes."""
     for end in range(1, count):
@@ -65,7 +65,7 @@ prefetch: Any = intrinsic(_prefetch)
 LINE_BYTES = 64
 
 
-@lean
+@inline_kernel
 def prefetch_rows(rows: np.ndarray, first: int, size_bytes: int) -> None:
     start = np.int64(rows.ctypes.data) + first * rows.itemsize
     for offset in range(0, size_bytes + LINE_BYTES - 1, LINE_BYTES):

@@ -16,14 +16,14 @@ from stream.engine.engine import Engine
 from stream.formats.base import decoder_for
 from stream.formats.inputs import Input
 from stream.kafka.batches import pack, unpack
-from stream.records import Block, Progress, Record, Tick
+from stream.log_records import Block, Progress, Record, Tick
 from stream.rules import Rule
 from stream.samples import Samples, series_key
 from stream.settings import Settings
 from stream.texts import Texts
 
 
-def rehearse(detectors: Iterable[str], infer: Infer) -> None:
+def precompile(detectors: Iterable[str], infer: Infer) -> None:
     count = 130
     zeros, time_ms = np.zeros(count, np.int32), np.arange(count) * 1000
     keys = Texts.of([series_key("x", {})]).take(zeros[:1])
@@ -37,6 +37,6 @@ def rehearse(detectors: Iterable[str], infer: Infer) -> None:
 
 
 if __name__ == "__main__":
-    rehearse([DEFAULT_DETECTOR], Runner("cpu"))
+    precompile([DEFAULT_DETECTOR], Runner("cpu"))
     for name in sys.argv[1:]:
         decoder_for(Input(format=name))

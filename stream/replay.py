@@ -14,7 +14,7 @@ from stream.engine.intake import Intake
 from stream.engine.shaping import Shaper
 from stream.events import Output
 from stream.incidents.tracker import State, Tracker
-from stream.records import Block
+from stream.log_records import Block
 from stream.samples import COUNTER, Samples
 from stream.settings import Settings
 from stream.texts import Texts

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from detectors.compiled import lean, prefetch
+from detectors.compiled import inline_kernel, prefetch
 from detectors.table import Table
 from stream.formats.columns import slices
 
@@ -92,7 +92,7 @@ class Numbering:
         return numbers
 
 
-@lean
+@inline_kernel
 def copy(target: np.ndarray, at: int, source: np.ndarray, start: int, length: int) -> int:
     # A loop over two slices from zero compiles to a block copy; slice assignment does not.
     into, out_of = target[at : at + length], source[start : start + length]
@@ -101,19 +101,19 @@ def copy(target: np.ndarray, at: int, source: np.ndarray, start: int, length: in
     return at + length
 
 
-@lean
+@inline_kernel
 def _gather(source: np.ndarray, starts: np.ndarray, content: np.ndarray, edges: np.ndarray) -> None:
     for index in range(len(starts)):
         copy(content, edges[index], source, starts[index], edges[index + 1] - edges[index])
 
 
-@lean
+@inline_kernel
 def _mixed(state: np.uint64, word: np.uint64) -> np.uint64:
     state = (state ^ word) * _MIX
     return state ^ (state >> np.uint64(32))
 
 
-@lean
+@inline_kernel
 def _hash(text: np.ndarray, seed: np.uint64) -> int:
     """Of 31 bits."""
     state, whole, rest = seed, len(text) & ~7, np.uint64(len(text))
@@ -124,7 +124,7 @@ def _hash(text: np.ndarray, seed: np.uint64) -> int:
     return int(np.int64(_mixed(_mixed(state, rest), seed) >> np.uint64(33)))
 
 
-@lean
+@inline_kernel
 def _are_same(one: np.ndarray, other: np.ndarray) -> bool:
     # Without an early exit, this compiles to vector instructions.
     different = np.uint8(len(one) != len(other))
@@ -133,7 +133,7 @@ def _are_same(one: np.ndarray, other: np.ndarray) -> bool:
     return not different
 
 
-@lean
+@inline_kernel
 def _number(
     content: np.ndarray,
     edges: np.ndarray,

@@ -15,7 +15,7 @@ from rich.console import Console
 from detectors.compiled import explaining_waits
 from stream.agents.service import serve
 from stream.logs import configure_logs
-from stream.rehearsal import rehearse
+from stream.rehearsal import precompile
 from stream.samples import Samples
 from stream.settings import Settings
 from stream.workers.pool import Pool
@@ -39,7 +39,7 @@ def run_demo(port: int, duration_s: float | None) -> None:
         settings = Settings.model_construct(model_store=f"{folder}/models", http_port=0, ui_port=0, partitions=2)
         pool.start(settings.detector)
         with explaining_waits(console.print):
-            rehearse([settings.detector], pool)
+            precompile([settings.detector], pool)
         console.print("Starting Apache Kafka...")
         with Broker(port, Path(folder, "kafka")) as broker:
             settings = settings.model_copy(update={"bootstrap": broker.bootstrap})

@@ -16,7 +16,7 @@ from stream.kafka.log import LogError, decode_record
 from stream.kafka.reading import offsets_since, to_end
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Wire, now_ms
-from stream.records import Block
+from stream.log_records import Block
 from stream.replay import histories
 from stream.rules import Rules, milliseconds
 from stream.samples import Samples, parse_key

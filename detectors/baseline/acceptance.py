@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from detectors.baseline.day import DAY_MS
-from detectors.compiled import lean, seldom
+from detectors.compiled import inline_kernel, seldom
 
 BY_AGE, NEVER = -1, 2**60  # values of `accept_after_ms`
 # A total outage, and a change that is still growing, get this many times as long.
@@ -28,7 +28,7 @@ COLD_FIELDS = [
 ]
 
 
-@lean
+@inline_kernel
 def patience_ms(accept_after_ms: int, age_ms: int) -> int:
     return min(DAY_MS, max(age_ms, 1)) if accept_after_ms == BY_AGE else max(accept_after_ms, 1)
 
@@ -39,7 +39,7 @@ def begin(state: Any, time_ms: int, value: float, usual: float) -> None:
     state.reference[0], state.reference[1] = usual, value
 
 
-@lean
+@inline_kernel
 def is_growing(state: Any) -> bool:
     sizes, growing = state.quarters, True
     for quarter in range(1, QUARTERS):
@@ -64,7 +64,7 @@ def is_due(
     return lasted_ms >= patience * (LONGER if outage or is_growing(state) else 1)
 
 
-@lean
+@inline_kernel
 def new_normal(state: Any, noise: float) -> tuple[float, float]:
     """The offset and factor that best turn the usual values into those of the change. Noise favours a factor of 1."""
     moments = state.moments

@@ -25,10 +25,10 @@ from detectors.baseline.day import CLIP_ERRORS, MINUTE_MS
 from detectors.baseline.deviations import LEAST_SHARE, SPARSE, Budget
 from detectors.baseline.level import SEED_SAMPLES
 from detectors.baseline.profiles import DAY_SLOTS, SLOT_MINUTES
-from detectors.compiled import clip, lean, seldom
+from detectors.compiled import clip, inline_kernel, seldom
 from detectors.evidence import durations
 from detectors.evidence.durations import HOME
-from detectors.evidence.records import TYPICAL
+from detectors.evidence.extremes import TYPICAL
 from detectors.evidence.terms import DISTANCE, TRACKS
 
 LARGEST = 1e30  # values are clipped here, which keeps every difference within float32
@@ -106,7 +106,7 @@ USUAL = np.dtype(
 )
 
 
-@lean
+@inline_kernel
 def _count_missed(state: Any, time_ms: int) -> int:
     """Keep the interval current, and return how many samples were due since the last."""
     elapsed_ms = float(time_ms - state.last_ms)
@@ -198,7 +198,7 @@ def _end_slot(state: Any, tracks: np.ndarray, slot: int, floor: float, scratch: 
             durations.restart(tracks[DISTANCE])
 
 
-@lean
+@inline_kernel
 def _keep_time(state: Any, tracks: np.ndarray, minute: int, floor: float, scratch: np.ndarray) -> None:
     if minute == state.minute:
         return
@@ -213,7 +213,7 @@ def _keep_time(state: Any, tracks: np.ndarray, minute: int, floor: float, scratc
         history.look_up(state, scratch, False)
 
 
-@lean
+@inline_kernel
 def _learn(state: Any, value: float, out: Any, scratch: np.ndarray) -> None:
     floor, today, day_known = out.floor, out.today, not np.isnan(out.today_error)
     error = max(state.day_error, floor)
@@ -230,7 +230,7 @@ def _learn(state: Any, value: float, out: Any, scratch: np.ndarray) -> None:
         _follow_shift(state, day_known, floor, scratch)
 
 
-@lean
+@inline_kernel
 def observe(
     state: Any,
     tracks: np.ndarray,

@@ -7,7 +7,7 @@ import numpy as np
 from detectors.baseline import day
 from detectors.baseline.day import CLIP_ERRORS, MINUTE_MS
 from detectors.baseline.profiles import DAY_MINUTES
-from detectors.compiled import lean, seldom
+from detectors.compiled import inline_kernel, seldom
 
 HOUR = 60
 # In usual errors: a miss that counts as surprising, one that is plain, and a mean miss that is abrupt.
@@ -31,17 +31,17 @@ FIELDS = [
 COLD_FIELDS = [("clock_cases", "f8", (2, 7))]
 
 
-@lean
+@inline_kernel
 def minute_of(state: Any, time_ms: int) -> int:
     return (time_ms - state.first_ms + MINUTE_MS // 2) // MINUTE_MS + state.clock_shift
 
 
-@lean
+@inline_kernel
 def is_surprising(miss: float, usual_error: float, error_here: float) -> bool:
     return miss > SURPRISING * usual_error and miss > 2 * error_here
 
 
-@lean
+@inline_kernel
 def _shift(state: Any, by: int, minute: int, on_trial: bool) -> int:
     state.clock_shift += by
     state.clock_cases[:], state.clock_step, state.clock_minute = 0, by * on_trial, minute

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from detectors.baseline.profiles import DAY, DAY_ERRORS, DAY_MINUTES, ERROR_MINUTES, read, write
-from detectors.compiled import clip, lean, seldom
+from detectors.compiled import clip, inline_kernel, seldom
 
 MINUTE_MS = 60_000
 DAY_MS = DAY_MINUTES * MINUTE_MS
@@ -34,24 +34,24 @@ FIELDS = [
 ]
 
 
-@lean
+@inline_kernel
 def start(state: Any, time_ms: int) -> None:
     state.first_ms, state.minute, state.minute_sum, state.minute_count = time_ms, 0, 0.0, 0
     state.error_squares, state.error_count, state.bias, state.growth, state.growth_minutes = 0.0, 0, 0.0, 0.0, 0.0
 
 
-@lean
+@inline_kernel
 def expected_at(state: Any, minute: int) -> float:
     return read(state, DAY, minute) + state.growth + state.bias
 
 
-@lean
+@inline_kernel
 def error_at(state: Any, minute: int) -> float:
     """How far off the profile has been at this time of day. NaN until that has been seen twice."""
     return read(state, DAY_ERRORS, minute // ERROR_MINUTES)
 
 
-@lean
+@inline_kernel
 def _around(state: Any, minute: int, offset: int) -> float:
     # Minutes that are over have been brought up to today's level.
     return expected_at(state, minute + offset) - state.growth * (offset < 0)
@@ -75,7 +75,7 @@ def nearest_around(state: Any, minute: int, value: float, usual_error: float) ->
     return min(max(value, low - JOB_VARIATION * height), high + JOB_VARIATION * height)
 
 
-@lean
+@inline_kernel
 def _learn_error(state: Any, minute: int, error: float) -> None:
     """A few minutes' errors count once those minutes are over, so that an incident does not excuse itself."""
     step = minute // ERROR_MINUTES

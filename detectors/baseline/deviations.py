@@ -8,10 +8,10 @@ import numpy as np
 from detectors.baseline import acceptance, noise_floor, scale, support
 from detectors.baseline.day import CLIP_ERRORS, DAY_MS, MINUTE_MS
 from detectors.baseline.level import SEED_SAMPLES
-from detectors.compiled import clip, lean, seldom
+from detectors.compiled import clip, inline_kernel, seldom
 from detectors.evidence import durations
 from detectors.evidence.durations import HOME, WINDOW
-from detectors.evidence.records import TYPICAL
+from detectors.evidence.extremes import TYPICAL
 from detectors.evidence.terms import DISTANCE, LIVELINESS, RELATION, TRACKS
 
 # Until the day is known, the usual value trails the channel by this long: a slower change may be the morning.
@@ -57,7 +57,7 @@ def start(state: Any, tracks: np.ndarray) -> None:
         durations.start(tracks[index], state.interval_ms * (LIVELINESS_STEPS if index == LIVELINESS else 1))
 
 
-@lean
+@inline_kernel
 def _morning(state: Any, value: float, usual: float) -> float:
     """How far the channel may be off while its day is not known. Yesterday may have been the odd one."""
     if state.days_known >= 2 or state.by_regime:
@@ -68,7 +68,7 @@ def _morning(state: Any, value: float, usual: float) -> float:
     return state.lately_step * min(TRAILING_MS / max(state.interval_ms, MINUTE_MS), minutes)
 
 
-@lean
+@inline_kernel
 def _follow_liveliness(state: Any, track: Any, floor: float, rarity: float) -> None:
     change = math.log((state.liveliness / LIVELINESS_STEPS + floor / 2) / (state.noise + floor / 2))
     if state.by_regime:
@@ -82,7 +82,7 @@ def _follow_liveliness(state: Any, track: Any, floor: float, rarity: float) -> N
         durations.end_round(track, LIVELINESS_NOISE, 0.0, rarity, 0.0, DAY_MS / state.interval_ms / LIVELINESS_STEPS)
 
 
-@lean
+@inline_kernel
 def _describe(state: Any, tracks: np.ndarray, shape: float, out: Any) -> bool:
     """Return whether any track is in an episode."""
     away = False
@@ -95,7 +95,7 @@ def _describe(state: Any, tracks: np.ndarray, shape: float, out: Any) -> bool:
     return away
 
 
-@lean
+@inline_kernel
 def _learn(state: Any, value: float, step: float, own_step: float, floor: float) -> None:
     if not state.away or state.recurs:
         state.steps_sum, state.steps_count = state.steps_sum + step, state.steps_count + 1
@@ -109,7 +109,7 @@ def _learn(state: Any, value: float, step: float, own_step: float, floor: float)
     state.lately_step += (min(own_step, most) - state.lately_step) / WINDOW
 
 
-@lean
+@inline_kernel
 def follow(state: Any, tracks: np.ndarray, value: float, related: bool, budget: Budget, out: Any) -> None:
     """Write to `out` what the tracks say of a value, given what it holds of the usual one."""
     floor, shape, usual = out.floor, 1.0 if state.by_regime else state.shape, out.usual

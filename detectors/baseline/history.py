@@ -11,7 +11,7 @@ import numpy as np
 
 from detectors.baseline.day import MINUTE_MS
 from detectors.baseline.profiles import DAY_SLOTS, HISTORY, KEPT_DAYS, SLOT_MINUTES, is_marked, read, write
-from detectors.compiled import clip, lean, seldom, sort
+from detectors.compiled import clip, inline_kernel, seldom, sort
 
 WEEK_DAYS = 7
 WEEK_SLOTS = WEEK_DAYS * DAY_SLOTS
@@ -51,7 +51,7 @@ def start(state: Any, level: float) -> None:
     state.gain_days, state.gain_count, state.gain_sum, state.trend = 0, 0, 0.0, 0.0
 
 
-@lean
+@inline_kernel
 def _moved(state: Any, slot: int, days_back: int) -> float:
     earlier = slot - days_back * DAY_SLOTS
     value = read(state, HISTORY, earlier)
@@ -61,7 +61,7 @@ def _moved(state: Any, slot: int, days_back: int) -> float:
     return value + days_back * state.trend
 
 
-@lean
+@inline_kernel
 def _weekly(state: Any, slot: int, daily: float, last: float, before_last: float) -> float:
     """What a fault touched counts only if it has recurred, or if the first week has nothing else to offer."""
     last_odd, other_odd = is_marked(state, HISTORY, slot - WEEK_SLOTS), is_marked(state, HISTORY, slot)
@@ -116,7 +116,7 @@ def look_up(state: Any, scratch: np.ndarray, only_next: bool) -> None:
     state.days_known = _guess(state, state.slot + 1, guesses[NEXT], scratch)
 
 
-@lean
+@inline_kernel
 def usual(state: Any, minute: int, value: float, distinct: float) -> tuple[float, float, float]:
     """The normal value, the usual day and the usual week. NaN where there is none.
 
@@ -139,7 +139,7 @@ def usual(state: Any, minute: int, value: float, distinct: float) -> tuple[float
     return nearest, daily, weekly if state.slot >= WEEK_SLOTS else np.nan
 
 
-@lean
+@inline_kernel
 def add_minute(state: Any, value: float) -> None:
     state.slot_values[min(state.slot_count, SLOT_MINUTES - 1)] = value - state.slot_origin
     state.slot_count = min(state.slot_count + 1, SLOT_MINUTES)

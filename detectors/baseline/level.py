@@ -6,7 +6,7 @@ import numpy as np
 
 from detectors.baseline.day import CLIP_ERRORS, MINUTE_MS
 from detectors.baseline.scale import EARLY_GAIN
-from detectors.compiled import clip, lean, seldom, sort
+from detectors.compiled import clip, inline_kernel, seldom, sort
 
 SEED_SAMPLES = 16
 LEVEL_GAIN, ERROR_GAIN = 0.002, 0.001
@@ -45,7 +45,7 @@ def describe_latest(state: Any, scratch: np.ndarray) -> tuple[float, float, floa
     return median, max(spread, noise), noise
 
 
-@lean
+@inline_kernel
 def learn(state: Any, value: float, today: float, usual: float, day_known: bool, floor: float) -> bool:
     """Return whether the channel has shifted."""
     pace = min(state.interval_ms / MINUTE_MS, 1.0) if day_known else 1.0

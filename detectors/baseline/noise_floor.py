@@ -4,7 +4,7 @@ step."""
 import math
 from typing import Any
 
-from detectors.compiled import lean
+from detectors.compiled import inline_kernel
 
 # A step is taken for the channel's resolution once it has been made this often.
 KNOWN_STEPS, KNOWN_STIRS = 8, 6
@@ -23,7 +23,7 @@ FIELDS = [
 ]
 
 
-@lean
+@inline_kernel
 def floor(state: Any, level: float, value: float, previous: float) -> float:
     """`value` is the sample being judged: the first step that a channel ever makes is all that is known of its
     resolution."""
@@ -39,7 +39,7 @@ def floor(state: Any, level: float, value: float, previous: float) -> float:
     return max(0.4 * step, (FLAT_SHARE_OF_LEVEL * flatness + 1e-15) * abs(level), SMALLEST)
 
 
-@lean
+@inline_kernel
 def learn(state: Any, value: float, previous: float, count: int) -> None:
     state.fractional |= value % 1 != 0
     state.touched_zero |= value == 0

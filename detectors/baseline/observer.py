@@ -13,7 +13,7 @@ from detectors.baseline.channel import LARGEST, USUAL
 from detectors.baseline.deviations import SPARSE, Budget
 from detectors.baseline.level import SEED_SAMPLES
 from detectors.baseline.slots import BANK
-from detectors.compiled import LINE_BYTES, clip, lean, prefetch, prefetch_rows
+from detectors.compiled import LINE_BYTES, clip, inline_kernel, prefetch, prefetch_rows
 from detectors.evidence.durations import HOME, TRACK
 from detectors.evidence.terms import RELATION, TRACKS
 from detectors.table import Table
@@ -30,7 +30,7 @@ CELLS_AT_ONCE = 65_536
 ROOTS_AT = dict(channel.STATE.fields or {})["roots"][1]
 
 
-@lean
+@inline_kernel
 def _fetch_ahead(states: np.ndarray, tracks: np.ndarray, later: int, sooner: int) -> None:
     """With many channels, waiting for each one's state would take as long as the work. Which parts of its profiles a
     channel needs is known only once its first fields have come, so those are fetched earlier."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from detectors.compiled import lean, seldom
+from detectors.compiled import inline_kernel, seldom
 
 DAY_MINUTES, KEPT_DAYS = 1440, 14
 ERROR_MINUTES, SLOT_MINUTES = 5, 30
@@ -29,12 +29,12 @@ def clear(state: Any, level: float) -> None:
     state.origins[DAY], state.origins[DAY_ERRORS], state.origins[HISTORY] = level, 0.0, level
 
 
-@lean
+@inline_kernel
 def index_of(profile: int, step: int) -> int:
     return STARTS[profile] + step % LENGTHS[profile]
 
 
-@lean
+@inline_kernel
 def read(state: Any, profile: int, step: int) -> float:
     """NaN where nothing has been seen."""
     code = state.roots[index_of(profile, step)]
@@ -42,12 +42,12 @@ def read(state: Any, profile: int, step: int) -> float:
     return np.nan if code == UNSEEN else state.origins[profile] + root * abs(root) * state.units[profile]
 
 
-@lean
+@inline_kernel
 def is_marked(state: Any, profile: int, step: int) -> bool:
     return bool(state.roots[index_of(profile, step)] & 1)
 
 
-@lean
+@inline_kernel
 def _code(distance: float, unit: float, marked: bool) -> int:
     if np.isnan(distance):
         return UNSEEN
@@ -70,7 +70,7 @@ def recode(state: Any, profile: int, origin: float, room_for: float) -> None:
         state.origins[profile], state.units[profile] = origin, unit
 
 
-@lean
+@inline_kernel
 def write(state: Any, profile: int, step: int, value: float, marked: bool) -> None:
     distance = value - state.origins[profile]
     if abs(distance) > LARGEST_ROOT**2 * state.units[profile]:

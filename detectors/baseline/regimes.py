@@ -4,7 +4,7 @@ from typing import Any
 
 from detectors.baseline.day import CLIP_ERRORS
 from detectors.baseline.scale import EARLY_GAIN
-from detectors.compiled import clip, lean
+from detectors.compiled import clip, inline_kernel
 
 MEMORY_SAMPLES = 5000
 # Regimes must explain a channel this many times better than its day does, and half as well to stay in use.
@@ -24,18 +24,18 @@ FIELDS = [
 ]
 
 
-@lean
+@inline_kernel
 def start(state: Any, level: float) -> None:
     state.by_regime, state.switches, state.dwell, state.regimes[:] = False, 0, 0, level
     state.regime_counts[:], state.regime_error, state.upper_share = 0.0, 0.0, 0.5
 
 
-@lean
+@inline_kernel
 def nearest(state: Any, value: float) -> int:
     return int(2 * value > state.regimes[0] + state.regimes[1])
 
 
-@lean
+@inline_kernel
 def suit(state: Any, floor: float) -> bool:
     slack = 2.0 if state.by_regime else 1.0
     better = slack * min(state.day_error, state.level_error) > BETTER * max(state.regime_error, floor / CLIP_ERRORS)
@@ -44,7 +44,7 @@ def suit(state: Any, floor: float) -> bool:
     return better and shared and state.switches >= LEAST_SWITCHES and state.level_error * slack > BETTER * state.noise
 
 
-@lean
+@inline_kernel
 def learn(state: Any, value: float, floor: float, frozen: bool) -> None:
     """Two means, online. The gap may grow by a multiple of itself, so no one wild value captures a regime."""
     regime = nearest(state, value)

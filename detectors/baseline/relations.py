@@ -10,7 +10,7 @@ from detectors.baseline.day import CLIP_ERRORS, DAY_MS
 from detectors.baseline.profiles import KEPT_DAYS
 from detectors.baseline.scale import EARLY_GAIN
 from detectors.baseline.slots import BANK
-from detectors.compiled import clip, lean
+from detectors.compiled import clip, inline_kernel
 
 RIDGE = 0.02
 FIRST_FIT, REFIT_SAMPLES = 32, 256
@@ -36,7 +36,7 @@ STATE = np.dtype(
 )
 
 
-@lean
+@inline_kernel
 def _is_whole(state: Any, heard: float) -> bool:
     """Where a companion that matters is missing, the guess is worse than its record says."""
     return state.total_weight - heard <= np.sqrt(state.unexplained) / 2 + 1e-4
@@ -79,7 +79,7 @@ def _fit(states: np.ndarray, rows: np.ndarray) -> None:
                 state.total_weight += abs(weight)
 
 
-@lean
+@inline_kernel
 def _learn_scale(state: Any, value: float, time_ms: int) -> float:
     """Return the gain."""
     state.count += 1

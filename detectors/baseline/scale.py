@@ -7,7 +7,7 @@ import numpy as np
 
 from detectors.baseline.day import CLIP_ERRORS, DAY_GAIN, DAY_MS
 from detectors.baseline.profiles import DAY_SLOTS
-from detectors.compiled import clip, lean, seldom
+from detectors.compiled import clip, inline_kernel, seldom
 
 # Young averages move by this over their count. At 1 they would be plain means, and slow to forget a poor start.
 EARLY_GAIN = 2.0
@@ -30,12 +30,12 @@ FIELDS = [
 COLD_FIELDS = [("log_noise", "f4", DAY_SLOTS)]  # by slot, less their mean
 
 
-@lean
+@inline_kernel
 def start(state: Any, noise: float) -> None:
     state.noise, state.shape, state.steps_count, state.steps_sum, state.log_noise[:] = noise, 1.0, 0, 0.0, 0.0
 
 
-@lean
+@inline_kernel
 def learn(state: Any, step: float, floor: float) -> None:
     gain = max(EARLY_GAIN / state.settled, min(state.interval_ms / MEMORY_MS, 1 / MEMORY_SAMPLES))
     state.noise += gain * (min(step / state.shape, CLIP_ERRORS * max(state.noise, floor)) - state.noise)

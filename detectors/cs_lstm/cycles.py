@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from detectors.compiled import lean
+from detectors.compiled import inline_kernel
 from detectors.cs_lstm.settings import RETAINED
 
 # The search runs once per stride, and no lag is shorter, so a match never continues into the samples it forecasts.
@@ -28,7 +28,7 @@ FIELDS = [
 ]
 
 
-@lean
+@inline_kernel
 def start(state: Any) -> None:
     state.steps, state.filled, state.recent[:], state.lag[:], state.lift[:] = STRIDE, 0, 0.0, STRIDE, 0.0
 
@@ -51,7 +51,7 @@ def _distances(recent: np.ndarray, scale: float, sums: np.ndarray, squares: np.n
         squares[first] -= np.float32(0.99 / QUERY) * sums[first] * sums[first]
 
 
-@lean
+@inline_kernel
 def _least(ranks: np.ndarray) -> int:
     least = np.int32(TAKEN)
     for index in range(len(ranks)):
@@ -59,7 +59,7 @@ def _least(ranks: np.ndarray) -> int:
     return int(least)
 
 
-@lean
+@inline_kernel
 def _rank(distances: np.ndarray, ranks: np.ndarray) -> None:
     """A positive float's bits sort as it does. With the lag in the lowest of them, a plain minimum finds the best and,
     among near equals, the latest, several times faster than a search would."""
@@ -68,7 +68,7 @@ def _rank(distances: np.ndarray, ranks: np.ndarray) -> None:
         ranks[first] = (bits & ~LAG_BITS) | (LAGS - 1 - first)
 
 
-@lean
+@inline_kernel
 def push(state: Any, value: float, scale: float, scratch: np.ndarray) -> None:
     state.recent[RETAINED + state.filled] = value
     state.filled += 1

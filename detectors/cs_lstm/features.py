@@ -12,7 +12,7 @@ from numba import njit
 from detectors.base import Frame
 from detectors.baseline.channel import LARGEST
 from detectors.baseline.level import FOLLOW_SAMPLES, SEED_SAMPLES
-from detectors.compiled import LINE_BYTES, clip, lean, prefetch, prefetch_rows
+from detectors.compiled import LINE_BYTES, clip, inline_kernel, prefetch, prefetch_rows
 from detectors.cs_lstm import cycles, guesses
 from detectors.cs_lstm.guesses import FAST, GUESSES, MEDIUM, SLOW, SLOW_GUESSES, scale_of
 from detectors.cs_lstm.settings import RETAINED, Settings
@@ -49,7 +49,7 @@ class Steps(NamedTuple):
     windows: np.ndarray  # float32, readings by blocks by views by samples
 
 
-@lean
+@inline_kernel
 def _read_window(state: Any, todays: np.ndarray, scale: float, window: np.ndarray) -> None:
     back, shrink = window.shape[0] * window.shape[2], 1 / scale
     for block in range(window.shape[0]):
@@ -62,7 +62,7 @@ def _read_window(state: Any, todays: np.ndarray, scale: float, window: np.ndarra
             back -= 1
 
 
-@lean
+@inline_kernel
 def _write_inputs(
     state: Any, forecasts: np.ndarray, floor: float, scale: float, inputs: np.ndarray, features: np.ndarray
 ) -> None:
@@ -92,7 +92,7 @@ def _squash(values: np.ndarray) -> None:
         values[index] = np.copysign(np.float32(bits - ONE_BITS) * np.float32(np.log(2) / 2**23), value)
 
 
-@lean
+@inline_kernel
 def _fetch_ahead(states: np.ndarray, today_misses: np.ndarray, later: int, sooner: int) -> None:
     """Which parts of its latest values a channel needs is known only once its first fields have come."""
     prefetch_rows(states, later, RECENT_AT)

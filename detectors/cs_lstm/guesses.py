@@ -10,7 +10,7 @@ import numpy as np
 
 from detectors.baseline.day import CLIP_ERRORS
 from detectors.baseline.scale import EARLY_GAIN
-from detectors.compiled import clip, lean, seldom
+from detectors.compiled import clip, inline_kernel, seldom
 from detectors.cs_lstm import cycles
 from detectors.cs_lstm.settings import RETAINED
 
@@ -88,13 +88,13 @@ def bridge_gap(state: Any, usual: Any, value: float, scratch: np.ndarray) -> Non
             state.origin += clip(miss, wandering)
 
 
-@lean
+@inline_kernel
 def scale_of(state: Any, floor: float) -> float:
     errors = state.usual_error
     return max(min(errors[FAST], errors[LAST], errors[CYCLE], errors[TODAY_FAST]), floor)
 
 
-@lean
+@inline_kernel
 def guess(state: Any, usual: Any, guesses: np.ndarray) -> tuple[float, float]:
     """Fill in the guesses, NaN where there is none yet. Return the best match's, and the matches' disagreement."""
     best_match, guesses[CYCLE], disagreement = cycles.forecast(state)
@@ -108,7 +108,7 @@ def guess(state: Any, usual: Any, guesses: np.ndarray) -> tuple[float, float]:
     return best_match, disagreement
 
 
-@lean
+@inline_kernel
 def learn(state: Any, guesses: np.ndarray, value: float, floor: float) -> float:
     """Return the value as it is to be remembered."""
     errors, lately = state.usual_error, state.lately_error

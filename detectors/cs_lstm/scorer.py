@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 
 from detectors.base import Arrays, Forecasts, Frame, Infer, Names, Scorer
-from detectors.compiled import LINE_BYTES, lean, prefetch
+from detectors.compiled import LINE_BYTES, inline_kernel, prefetch
 from detectors.cs_lstm import features, guesses
 from detectors.cs_lstm.settings import RETAINED, Settings
 from detectors.model import Model
@@ -20,7 +20,7 @@ def _memory(width: int, window: int) -> np.dtype:
     return np.dtype([("model", "i8"), *states, ("today_misses", "f4", window)])
 
 
-@lean
+@inline_kernel
 def _fetch_ahead(table: np.ndarray, rows: np.ndarray, index: int) -> None:
     start = np.int64(table.ctypes.data) + rows[min(index + 12, len(rows) - 1)] * table.strides[0]
     prefetch(start)

@@ -5,7 +5,7 @@ from numba import njit
 
 from detectors.base import Forecasts
 from detectors.baseline.channel import LARGEST
-from detectors.compiled import clip, lean
+from detectors.compiled import clip, inline_kernel
 from detectors.diffusion import views
 from detectors.diffusion.windows import Due
 
@@ -14,7 +14,7 @@ HEALTHY_DEVIATIONS = 3.0
 DRAG_REACH = 6  # samples
 
 
-@lean
+@inline_kernel
 def _is_dragged(values: np.ndarray, position: int, guess: float, healthy: float) -> bool:
     """Whether a value stayed where it was, while an incident just before or after it pulled its imputation away."""
     value, pulled = values[position], False
@@ -23,7 +23,7 @@ def _is_dragged(values: np.ndarray, position: int, guess: float, healthy: float)
     return pulled and abs(value - healthy) < abs(value - guess)
 
 
-@lean
+@inline_kernel
 def _is_step(value: float, guess: float, healthy: float) -> bool:
     """Whether the imputation lies on the way from where the channel was, having seen the samples after the step."""
     return (value - guess) * (guess - healthy) > 0

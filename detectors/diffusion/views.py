@@ -10,7 +10,7 @@ import numpy as np
 
 from detectors.baseline.channel import LARGEST
 from detectors.baseline.scale import ERROR_TO_DEVIATION
-from detectors.compiled import clip, lean
+from detectors.compiled import clip, inline_kernel
 
 VALUE, SEASON, PEER = range(3)
 # A channel's traits: the half of the channels that it is hidden with, and the usual errors of guessing it from its
@@ -21,24 +21,24 @@ USED = ["level", "today", "fit", "level_error", "day_error", "fit_error", "noise
 LARGEST_SQUASHED = 18.0
 
 
-@lean
+@inline_kernel
 def scale_of(usual: Any) -> float:
     return max(ERROR_TO_DEVIATION * usual.level_error, usual.noise, usual.floor)
 
 
-@lean
+@inline_kernel
 def squash(value: float, level: float, scale: float) -> float:
     """A z-score near the level and its logarithm far from it, so that one spike cannot drown a window."""
     half = np.float32(clip((clip(value, LARGEST) - level) / scale / 2, 1e5))
     return clip(np.copysign(2 * np.log(abs(half) + np.sqrt(half * half + 1)), half), LARGEST_SQUASHED)
 
 
-@lean
+@inline_kernel
 def unsquash(squashed: float, level: float, scale: float) -> float:
     return level + scale * 2 * np.sinh(squashed / 2)
 
 
-@lean
+@inline_kernel
 def draw(values: np.ndarray, usuals: np.ndarray, first: int, end: int, slot: int, seen: Any, traits: Any) -> int:
     """Fill in one slot of a window from samples `first` to `end` of a ring.
 

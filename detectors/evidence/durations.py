@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from detectors.baseline.day import DAY_MS
-from detectors.compiled import clip, lean, seldom
-from detectors.evidence import records
-from detectors.evidence.records import PEAK, THIRD, TYPICAL
+from detectors.compiled import clip, inline_kernel, seldom
+from detectors.evidence import extremes
+from detectors.evidence.extremes import PEAK, THIRD, TYPICAL
 
 DURATIONS, WINDOW = 7, 5
 LEAST_STRIDE, MOST_STRIDE = 3, 7
@@ -75,7 +75,7 @@ TRACK = np.dtype(
         ("medians", "f4", DURATIONS),
         ("limits", "f4", (DURATIONS, 2)),
         ("windows", "f4", (DURATIONS - 1, WINDOW)),
-        ("records", "f4", (DURATIONS, 2, records.SIZE)),
+        ("records", "f4", (DURATIONS, 2, extremes.SIZE)),
     ],
     align=True,
 )
@@ -98,12 +98,12 @@ def restart(track: Any) -> None:
     track.records[:, :, PEAK] = 0
 
 
-@lean
+@inline_kernel
 def _end_episode(track: Any) -> None:
     track.phase, track.slow_ratio, track.windows[:], track.medians[:] = HOME, 0, 0, 0
 
 
-@lean
+@inline_kernel
 def samples_in(track: Any, duration: int) -> int:
     return WINDOW * int(track.stride) ** (duration - 1) if duration else 1
 
@@ -126,9 +126,9 @@ def end_round(track: Any, noise: float, least: float, rarity: float, width: floa
             # What has not come down yet may be a fault that is creeping up, and must not be its own precedent.
             peak, most = own[PEAK], max(own[THIRD], floor)
             going_on = duration > 1 and days > YOUNG_DAYS and track.medians[duration] * (2 * side - 1) > CREEP * peak
-            records.end_round(own, floor / 2, most if going_on else most * growth, track.rounds)
+            extremes.end_round(own, floor / 2, most if going_on else most * growth, track.rounds)
             own[PEAK] = peak * going_on
-        below, above = records.blend(both[0], floor, first_share), records.blend(both[1], floor, first_share)
+        below, above = extremes.blend(both[0], floor, first_share), extremes.blend(both[1], floor, first_share)
         larger, typical = max(below, above), max(both[0, TYPICAL], both[1, TYPICAL], floor)
         margin = math.exp(rarity * (MARGIN + TAIL_MARGIN * math.log(min(max(larger / typical, 1.0), MOST_LEAD))))
         doubt = (
@@ -142,24 +142,24 @@ def end_round(track: Any, noise: float, least: float, rarity: float, width: floa
             track.limits[duration, side] = limit if track.count >= LEAST_WINDOWS * samples else np.inf
         floor = max(SHRINK * min(below, above) if duration else NOISE_RECORD * noise / 2, least / 2)
     track.rounds, track.episodes = min(track.rounds + 1, 1000), 0
-    track.round_left = records.round_length(track.count, day_samples)
+    track.round_left = extremes.round_length(track.count, day_samples)
 
 
-@lean
+@inline_kernel
 def _median(window: np.ndarray) -> float:
     a, b, c, d, e = window[0], window[1], window[2], window[3], window[4]
     low, high = max(min(a, b), min(c, d)), min(max(a, b), max(c, d))
     return max(min(low, high), min(max(low, high), e))
 
 
-@lean
+@inline_kernel
 def _take(track: Any, duration: int, value: float) -> None:
     track.medians[duration] = value
     own = track.records[duration, int(value > 0)]
     own[PEAK] = max(own[PEAK], abs(value))
 
 
-@lean
+@inline_kernel
 def _slide(track: Any, duration: int) -> bool:
     """Return whether the next duration is due."""
     index = duration - 1
@@ -170,7 +170,7 @@ def _slide(track: Any, duration: int) -> bool:
     return not track.ticks[index]
 
 
-@lean
+@inline_kernel
 def ratio(track: Any, duration: int, least: float) -> float:
     """A duration's median over its limit, which is no less than `least`."""
     median = track.medians[duration]
@@ -180,7 +180,7 @@ def ratio(track: Any, duration: int, least: float) -> float:
     return size / max(track.limits[duration, side], least)
 
 
-@lean
+@inline_kernel
 def as_score(ratio: float) -> float:
     """Like a sudden score, small for what is ordinary and slow to grow beyond 1."""
     return ratio * ratio if ratio < 1 else 1 + np.log(ratio)
@@ -226,7 +226,7 @@ def _follow_episode(track: Any, duration: int, passed: bool, least: float, gauge
         _end_episode(track)
 
 
-@lean
+@inline_kernel
 def has_lasted(track: Any) -> bool:
     """Whether it is in an episode that is more than a spike."""
     return track.phase != HOME and (track.duration > 0 or abs(track.medians[1]) > track.size / 2)
@@ -245,7 +245,7 @@ def describe(track: Any) -> tuple[float, int, bool]:
     return track.medians[max(track.duration - 1, 2)], samples, climbing
 
 
-@lean
+@inline_kernel
 def follow(track: Any, deviation: float, least_once: float, least: float, gauge: float) -> float:
     """Take in one deviation. Return its largest ratio to a limit, which for one sample is at least `least_once`."""
     track.count = min(track.count + 1, 2**30)

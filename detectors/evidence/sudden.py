@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from detectors.baseline.scale import EARLY_GAIN, ERROR_TO_DEVIATION
-from detectors.compiled import clip, lean, seldom
-from detectors.evidence import records
-from detectors.evidence.records import FIRST, PEAK
+from detectors.compiled import clip, inline_kernel, seldom
+from detectors.evidence import extremes
+from detectors.evidence.extremes import FIRST, PEAK
 from detectors.evidence.terms import ERROR, LEAN, ODDNESS, RECORD, TODAY
 
 # Long-run means forget at this rate, and take in no more than this many times themselves.
@@ -41,22 +41,22 @@ FIELDS = [
     ("round_left", "i4"),
     ("rounds", "i4"),
     ("record", "f4", 2),  # by side
-    ("records", "f4", (2, records.SIZE)),
+    ("records", "f4", (2, extremes.SIZE)),
 ]
 
 
-@lean
+@inline_kernel
 def _odds(deviations: float) -> float:
     """Against an error of this size, under a heavy tail, as a logarithm."""
     return np.log(np.float32(1 + min((deviations / PLAIN_DEVIATIONS) ** 2, 1e12)))
 
 
-@lean
+@inline_kernel
 def _follow(usual: float, value: float, count: int) -> float:
     return usual + min(max(EARLY_GAIN / count, USUAL_GAIN), 1.0) * (min(value, USUAL_CLIP * usual) - usual)
 
 
-@lean
+@inline_kernel
 def _leeway(usual: Any) -> float:
     excess = usual.today_error - RESTLESS_ERRORS * usual.day_error
     return LEEWAY_SHARE * excess if excess > 0 else 0.0
@@ -67,12 +67,12 @@ def _end_round(state: Any, usual: Any) -> None:
     least = PLAIN_DEVIATIONS * max(ERROR_TO_DEVIATION * state.error, usual.floor)
     for side in range(2):
         own = state.records[side]
-        records.end_round(own, least, RECORD_GROWTH * max(own[FIRST], least), state.rounds)
-        state.record[side] = records.blend(own, least, 0.5)
-    state.rounds, state.round_left = state.rounds + 1, records.round_length(usual.age, ROUND_SAMPLES)
+        extremes.end_round(own, least, RECORD_GROWTH * max(own[FIRST], least), state.rounds)
+        state.record[side] = extremes.blend(own, least, 0.5)
+    state.rounds, state.round_left = state.rounds + 1, extremes.round_length(usual.age, ROUND_SAMPLES)
 
 
-@lean
+@inline_kernel
 def of_forecast(
     state: Any, usual: Any, error: float, spread: float, oddness: float, weights: np.ndarray
 ) -> tuple[float, float]:
@@ -104,7 +104,7 @@ def of_forecast(
     return evidence, deviation
 
 
-@lean
+@inline_kernel
 def of_distance(usual: Any, value: float, weights: np.ndarray) -> tuple[float, float]:
     """Return the evidence, and the distance from the baseline by which channels back each other up."""
     scale, leeway = ERROR_TO_DEVIATION * (1 + YOUNG_DISTANCE_SAMPLES / (usual.age + 1)), _leeway(usual)

@@ -70,7 +70,7 @@ class Health:
 
     def _measure(self, instance: Instance) -> None:
         metrics, partitions = self._metrics, instance.scorer.lanes
-        for count in ("series", "series_limit", "held", "set_aside"):
+        for count in ("series", "series_limit", "held", "quarantined"):
             getattr(metrics, count).set(sum(getattr(partition.census, count) for partition in partitions))
         metrics.warming_up.set(sum(partition.warming_up_count for partition in partitions))
         metrics.stalled.set(len(instance.guard.stalled))
@@ -82,7 +82,7 @@ class Health:
         for place, source in instance.router.sources.items():
             metrics.lag.labels(*place).set(max(0, max(source.end_offset, source.high_watermark) - source.routed_offset))
             waiting_ms.append(source.state.through_ms)
-        shipped = {group: shipped_name(detector) for group, detector in instance.scorer.supply.groups.items()}
+        shipped = {group: shipped_name(detector) for group, detector in instance.scorer.loader.groups.items()}
         for partition in partitions:
             metrics.lag.labels(*partition.place).set(max(0, partition.cursor.end_offset - partition.offset))
             for group, model in (shipped | partition.census.models).items():
@@ -92,4 +92,4 @@ class Health:
             metrics.workers.labels(detector).set(running)
         metrics.workers_replaced.inc(instance.pool.replaced - self._replaced)
         self._replaced = instance.pool.replaced
-        metrics.refused_models.set(len(instance.scorer.supply.refused))
+        metrics.refused_models.set(len(instance.scorer.loader.refused))

@@ -24,7 +24,7 @@ from stream.agents.stalls import PROBE_EVERY_S, ROUND_S, Position, StallGuard, n
 from stream.kafka.fetcher import Cursor, Fetch, Fetcher
 from stream.kafka.topics import ReceiverTopics, match_inputs, named_inputs
 from stream.kafka.wire import Fetched, Wire
-from stream.rehearsal import rehearse
+from stream.rehearsal import precompile
 from stream.settings import Settings
 from stream.workers.pool import SLOW_TIMEOUT_FACTOR, Pool
 
@@ -85,7 +85,7 @@ class Instance:
 
     async def start(self) -> None:
         with explaining_waits(log.info):
-            await asyncio.to_thread(rehearse, set(self.settings.rules().groups().values()), self.pool)
+            await asyncio.to_thread(precompile, set(self.settings.rules().groups().values()), self.pool)
             for source in self.settings.input:
                 await asyncio.to_thread(self.router.decoder_for, source)  # some compile when they are made
         await self._find_inputs()
@@ -184,7 +184,7 @@ class Instance:
         self.outbox.lease.hold_until(0)
 
     async def assigned(self, places: set[TopicPartition], generation: int) -> None:
-        if self.scorer.supply.closed.is_set():
+        if self.scorer.loader.closed.is_set():
             return
         await self._match_inputs()
         pulses = IncidentAgent.place_of(self.settings)

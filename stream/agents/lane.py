@@ -22,11 +22,11 @@ from aiokafka.structs import TopicPartition
 
 from detectors.base import Infer
 from stream.agents.metrics import Metrics
+from stream.agents.model_loader import ModelLoader
 from stream.agents.outbox import Outbox, Parcel
 from stream.agents.reconciling import Published, Reconciler
 from stream.agents.score_state import LaneState
 from stream.agents.scoring import Call, EngineFailed, Logged, Role, Scoring
-from stream.agents.supply import Supply
 from stream.events import Alert, Output
 from stream.kafka import checkpoints
 from stream.kafka.fetcher import Cursor
@@ -59,7 +59,7 @@ class Shared:
     wire: Wire
     outbox: Outbox
     infer: Infer
-    supply: Supply
+    loader: ModelLoader
     metrics: Metrics
     may_work: asyncio.Event
     wake_fetcher: Callable[[], None]
@@ -70,7 +70,7 @@ class Census(NamedTuple):
     series: int = 0
     series_limit: int = 0
     held: int = 0
-    set_aside: int = 0
+    quarantined: int = 0
     models: dict[str, str] = {}  # noqa: RUF012
     acted: str = ""
 
@@ -187,7 +187,7 @@ class Lane:
                 self._log.error("checkpoint lost; rebuilding from recent samples", cause=str(error))
                 shared.metrics.checkpoints_lost.inc()
                 self.offset, self._must_save = self.pointer.earlier_log_offset, True
-        about = shared.settings(), self.role, shared.infer, shared.supply
+        about = shared.settings(), self.role, shared.infer, shared.loader
         self._scoring = await self._in_thread(Scoring, *about, chunks)
         del chunks
         release_freed_memory()
@@ -301,9 +301,9 @@ class Lane:
 
     def _take_census(self) -> None:
         assert self._scoring is not None
-        engine, set_aside = self._scoring.engine, len(self._scoring.extras.set_aside)
+        engine, quarantined = self._scoring.engine, len(self._scoring.extras.quarantined)
         self.census = Census(
-            engine.series_count, engine.max_series, engine.held_count, set_aside, engine.models, engine.acted
+            engine.series_count, engine.max_series, engine.held_count, quarantined, engine.models, engine.acted
         )
         self.needed_models.update(engine.models.values())
 

@@ -45,7 +45,7 @@ class Metrics:
         self.series = gauge("series", "Series known here.")
         self.series_limit = gauge("series_limit", "The most series that the partitions owned here will take.")
         self.warming_up = gauge("series_warming_up", "Series that are still warming up.")
-        self.set_aside = gauge("series_set_aside", "Series left unscored because their batches fail.")
+        self.quarantined = gauge("series_set_aside", "Series left unscored because their batches fail.")
         self.held = gauge("held_values", "Values held back to restore their order.")
         self.workers = gauge("workers", "Workers that are running.", "detector")
         self.models = gauge("model_info", "1 for each model that scores a group here.", "group", "model")

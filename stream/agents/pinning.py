@@ -25,7 +25,7 @@ from stream.kafka.reading import to_end
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Wire
 from stream.layout import Layout
-from stream.records import Block
+from stream.log_records import Block
 from stream.samples import parse_key
 from stream.settings import Settings
 

@@ -20,7 +20,7 @@ from stream.kafka.fetcher import Fetch
 from stream.kafka.log import encode_record
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Fetched, Wire, now_ms
-from stream.records import Progress, Record, Tick
+from stream.log_records import Progress, Record, Tick
 from stream.settings import Settings
 
 # Ticks let engines release what they hold, so a fast backlog needs more than one a second.

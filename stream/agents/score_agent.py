@@ -12,17 +12,17 @@ from aiokafka.structs import OffsetAndMetadata, TopicPartition
 from detectors.errors import TocsinError
 from stream.agents.lane import Lane, Shared
 from stream.agents.metrics import Metrics
+from stream.agents.model_loader import ModelLoader
 from stream.agents.outbox import Outbox
 from stream.agents.reconciling import Published
 from stream.agents.score_state import LaneState, ScoreState, commit_of
 from stream.agents.scoring import Role, speeds_of
 from stream.agents.sorting import Sorter
-from stream.agents.supply import Supply
 from stream.kafka import checkpoints
 from stream.kafka.fetcher import Cursor, Fetch, Fetcher
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Wire
-from stream.records import Record, Switch
+from stream.log_records import Record, Switch
 from stream.settings import Settings
 from stream.workers.pool import Pool
 
@@ -57,12 +57,12 @@ class ScoreAgent:
         spawn: Callable[[Awaitable[None]], asyncio.Task[None]],
     ) -> None:
         """`deliver` leads to `receive`. `announce` writes to the log. `spawn` starts a task that must never end."""
-        self.supply = Supply(settings, pool)
+        self.loader = ModelLoader(settings, pool)
         self._topics, self._announce, self._spawn = Topics.of(settings), announce, spawn
         self._settings, self._sorter, self._wire, self._may_work = settings, sorter, wire, may_work
         self._pool = pool
         self._share = partial(
-            Shared, lambda: self._settings, wire, outbox, pool, self.supply, metrics, may_work, self.wake
+            Shared, lambda: self._settings, wire, outbox, pool, self.loader, metrics, may_work, self.wake
         )
         self._speeds = speeds_of(settings.rules())
         self._lanes: dict[Role, Lane] = {}
@@ -123,7 +123,7 @@ class ScoreAgent:
     def obey(self, settings: Settings) -> None:
         """Other rules are in force. If they need other lanes, each partition is taken over anew."""
         rules, self._settings = settings.rules(), settings
-        self.supply.groups = rules.groups()
+        self.loader.groups = rules.groups()
         for detector in rules.groups().values():
             self._pool.start(detector)
         if speeds_of(rules) == self._speeds:
@@ -181,7 +181,7 @@ class ScoreAgent:
                     log.warning("cannot delete old checkpoints; retention will", partition=number, cause=str(error))
 
     async def close(self) -> None:
-        self.supply.closed.set()
+        self.loader.closed.set()
         for task in self._tasks.values():
             task.cancel()
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
@@ -210,7 +210,7 @@ class ScoreAgent:
         return [lane.cursor for lane in self.lanes if lane.is_slow == is_slow] if self._may_work.is_set() else []
 
     async def _switch_models(self) -> None:
-        live = await asyncio.to_thread(self.supply.live)
+        live = await asyncio.to_thread(self.loader.live)
         if live is None:
             return
         # Announced to all, ahead of the input that this router sends. After that each owner sees to its own partitions,
@@ -229,7 +229,7 @@ class ScoreAgent:
             for number, lanes in self._by_partition().items()
             if all(lane.recovered for lane in lanes)
         }
-        await asyncio.to_thread(self.supply.hold, needs)
+        await asyncio.to_thread(self.loader.hold, needs)
 
 
 def _switches(live: dict[str, str], current: dict[str, str]) -> list[Record]:

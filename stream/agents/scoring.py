@@ -14,10 +14,10 @@ from detectors.base import Arrays, Infer
 from detectors.errors import TocsinError
 from detectors.model import Model
 from detectors.registry import entry
-from stream.agents import narrowing
+from stream.agents import bisection
+from stream.agents.model_loader import ModelLoader
 from stream.agents.reconciling import is_about_input
 from stream.agents.score_state import FAST, SLOW
-from stream.agents.supply import Supply
 from stream.engine.engine import Engine
 from stream.engine.shaping import Shaper
 from stream.events import Alert, Output, Rejection
@@ -27,7 +27,7 @@ from stream.kafka import checkpoints
 from stream.kafka.log import LogError, decode_record
 from stream.kafka.topics import Topics
 from stream.kafka.wire import now_ms
-from stream.records import Act, Block, Record, Teach
+from stream.log_records import Act, Block, Record, Teach
 from stream.rules import Policy, Rules, milliseconds
 from stream.samples import describe, parse_key
 from stream.settings import Settings
@@ -36,7 +36,7 @@ from stream.settings import Settings
 CALL_VALUES = 60_000
 SLOW_CALL_VALUES = 2000  # so that a slow detector, too, publishes and commits every few seconds
 SLOW_SHARE = 0.25  # of `max_series` and `max_channels`, where there are both lanes
-SET_ASIDE_MS = 3_600_000
+QUARANTINE_MS = 3_600_000
 REPORT_MS = 1500
 
 log = structlog.get_logger()
@@ -110,14 +110,14 @@ class Call:
 
 class Scoring:
     def __init__(
-        self, settings: Settings, role: Role, infer: Infer, supply: Supply, chunks: list[bytes] | None
+        self, settings: Settings, role: Role, infer: Infer, loader: ModelLoader, chunks: list[bytes] | None
     ) -> None:
         """Starts from a checkpoint's chunks, or from nothing."""
-        self._settings, self._role, self._infer, self._supply = settings, role, infer, supply
+        self._settings, self._role, self._infer, self._loader = settings, role, infer, loader
         self.slow_seconds, self._call_values = 0.0, SLOW_CALL_VALUES if role.is_slow else CALL_VALUES
         self.inferring, self._reported_ms, self._pulse = False, 0, Pulse()
         arrays, self.extras = checkpoints.from_chunks(chunks) if chunks else (None, checkpoints.Extras())
-        self.engine = self._new_engine(arrays, set(self.extras.set_aside))
+        self.engine = self._new_engine(arrays, set(self.extras.quarantined))
         self._shaper = Shaper(self.engine.rules)
 
     def decode(self, entries: Sequence[Logged]) -> Call:
@@ -159,7 +159,7 @@ class Scoring:
 
     def process_warily(self, call: Call) -> Output:
         """For records that have made an engine fail: find the series at fault, and go on without them."""
-        before, set_aside = self.engine.snapshot(), self.extras.set_aside
+        before, quarantined = self.engine.snapshot(), self.extras.quarantined
         try:
             return self.process(call)
         except EngineFailed as failure:
@@ -172,13 +172,13 @@ class Scoring:
                 return False
             return True
 
-        if (found := narrowing.culprits(passes, set_aside)) is None:
+        if (found := bisection.culprits(passes, quarantined)) is None:
             raise EngineFailed(cause)
         for key in found:
             series = parse_key(key)
             log.error("set aside a series whose batches fail", series=describe(series.name, series.labels), cause=cause)
-            set_aside[key] = now_ms() + SET_ASIDE_MS
-        self.engine = self._new_engine(before, set(set_aside))
+            quarantined[key] = now_ms() + QUARANTINE_MS
+        self.engine = self._new_engine(before, set(quarantined))
         return self.process(call)
 
     def report(self, output: Output, offset: int) -> Report | None:
@@ -201,25 +201,25 @@ class Scoring:
         return self._role.serves(self.engine.rules.policy(alert.name, alert.labels))
 
     def pardons_are_due(self) -> bool:
-        return any(until_ms < now_ms() for until_ms in self.extras.set_aside.values())
+        return any(until_ms < now_ms() for until_ms in self.extras.quarantined.values())
 
     def checkpoint(self) -> tuple[list[bytes], int]:
         """The chunks, and the state's size. Series come back from being set aside only here, where a replay sees it."""
-        self.extras.set_aside = {key: until for key, until in self.extras.set_aside.items() if until >= now_ms()}
-        self.engine.set_aside, self.slow_seconds = set(self.extras.set_aside), 0
+        self.extras.quarantined = {key: until for key, until in self.extras.quarantined.items() if until >= now_ms()}
+        self.engine.quarantined, self.slow_seconds = set(self.extras.quarantined), 0
         arrays = self.engine.snapshot(copy=False)
         return checkpoints.to_chunks(arrays, self.extras), sum(array.nbytes for array in arrays.values())
 
-    def _new_engine(self, arrays: Arrays | None, set_aside: Container[bytes]) -> Engine:
+    def _new_engine(self, arrays: Arrays | None, quarantined: Container[bytes]) -> Engine:
         settings, role = self._settings, self._role
-        load = partial(self._supply.load, is_slow=role.is_slow)
+        load = partial(self._loader.load, is_slow=role.is_slow)
         engine = Engine(
             settings, self._timed_infer, load, lead=role.is_lead, serves=role.serves, pulses=True, suits=role.suits
         )
         if arrays:
             engine.restore(arrays)
         engine.max_series, engine.max_channels = map(role.share_of, (settings.max_series, settings.channel_limit))
-        engine.set_aside = set_aside
+        engine.quarantined = quarantined
         return engine
 
     def _timed_infer(self, model: Model, inputs: Arrays) -> Arrays:

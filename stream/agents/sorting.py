@@ -14,7 +14,7 @@ from stream.formats.base import Decoder
 from stream.kafka.batches import MAX_VALUE_BYTES, Records
 from stream.kafka.log import encode_within
 from stream.kafka.wire import Wire
-from stream.records import Block, Part
+from stream.log_records import Block, Part
 from stream.rules import Rules
 from stream.settings import Settings
 

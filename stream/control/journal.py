@@ -13,7 +13,7 @@ from stream.kafka.log import NewerFormat
 from stream.kafka.reading import to_end
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Fetched, Wire
-from stream.records import Act, Record
+from stream.log_records import Act, Record
 from stream.settings import Settings
 
 _LANE = "control"

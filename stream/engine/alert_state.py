@@ -10,7 +10,7 @@ import numpy as np
 
 from detectors.baseline.acceptance import LONGER, patience_ms
 from detectors.baseline.level import FOLLOW_SAMPLES
-from detectors.compiled import lean, seldom
+from detectors.compiled import inline_kernel, seldom
 
 SEATS = 3
 IDLE, PENDING, FIRING = range(3)
@@ -65,12 +65,12 @@ CHANNEL_FIELDS = [
 ]
 
 
-@lean
+@inline_kernel
 def _anchor(part: Any, usual: Any) -> float:
     return part.anchor + (usual.course if part.by_day else 0.0)
 
 
-@lean
+@inline_kernel
 def note_step(part: Any, time_ms: int, usual: Any, value: float, expected: float) -> None:
     part.by_day = not np.isnan(usual.course)
     part.anchor = expected - (usual.course if part.by_day else 0.0)
@@ -87,7 +87,7 @@ def way_back(parts: np.ndarray, usual: Any, value: float) -> float:
     return nearest
 
 
-@lean
+@inline_kernel
 def follow_step(part: Any, alert: Any, usual: Any, value: float, time_ms: int) -> int:
     if not (value - _anchor(part, usual)) / part.step > 0.5:
         part.back_count += 1
@@ -99,13 +99,13 @@ def follow_step(part: Any, alert: Any, usual: Any, value: float, time_ms: int) -
     return WRONG
 
 
-@lean
+@inline_kernel
 def begin(alert: Any, time_ms: int, accept_after_ms: int, age_ms: int) -> None:
     alert.phase, alert.accepted, alert.started_ms, alert.peak = PENDING, False, time_ms, 0.0
     alert.patience_ms = patience_ms(accept_after_ms, age_ms)
 
 
-@lean
+@inline_kernel
 def advance(alert: Any, time_ms: int, verdict: int, policy: Any) -> int:
     """One sample through the state machine. Return the change that it makes, if any."""
     # The series may have been rewound.

@@ -14,7 +14,7 @@ from stream.engine.alert_state import PENDING, SEATS
 from stream.engine.catalog import Catalog
 from stream.engine.evaluator import EXCUSING_KEYS
 from stream.engine.steering import Steering
-from stream.records import Ask
+from stream.log_records import Ask
 from stream.rules import Policy, Rules
 from stream.samples import moment, parse_key
 from stream.settings import Settings

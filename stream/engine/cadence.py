@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from detectors.compiled import lean
+from detectors.compiled import inline_kernel
 
 # Any run of this many steps has one that is no echo. The stride is the least of the longest steps of the latest runs.
 RUN_STEPS, RUNS = 3, 3
@@ -32,7 +32,7 @@ FIELDS = [
 ]
 
 
-@lean
+@inline_kernel
 def _stride_ms(state: Any) -> float:
     stride_ms = np.inf
     for run in range(1, RUNS + 1):
@@ -40,24 +40,24 @@ def _stride_ms(state: Any) -> float:
     return stride_ms if stride_ms < np.inf else 0.0
 
 
-@lean
+@inline_kernel
 def is_regular(state: Any) -> bool:
     return state.beats > 3 and state.regularity > REGULAR_SHARE
 
 
-@lean
+@inline_kernel
 def is_due(state: Any, time_ms: int) -> bool:
     """Whether no sample is to be expected before this one."""
     most_ms = min(1.4 * state.interval_ms, 1.8 * state.shortest_ms)
     return is_regular(state) and not state.echo_steps and 0.6 * state.interval_ms < time_ms - state.last_ms < most_ms
 
 
-@lean
+@inline_kernel
 def least_rate_span_ms(state: Any) -> float:
     return RATE_STRIDES * _stride_ms(state) if state.beats > 4 and state.jitter < SCRAPE_JITTER else 0.0
 
 
-@lean
+@inline_kernel
 def learn(state: Any, time_ms: int) -> None:
     """Before `count` and `last_ms` take in this sample."""
     if not state.beats:

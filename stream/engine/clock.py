@@ -2,7 +2,7 @@
 
 import msgspec
 
-from stream.records import Tick
+from stream.log_records import Tick
 
 # Order is kept behind an input partition for this long after anything was last known of it.
 MAX_WAIT_MS = 600_000

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from detectors.compiled import lean
+from detectors.compiled import inline_kernel
 from stream.samples import COUNTER, UNTYPED
 
 JUDGED_VALUES, LEAST_RISES = 20, 5
@@ -36,7 +36,7 @@ STATE = np.dtype(
 )
 
 
-@lean
+@inline_kernel
 def _judge(state: Any, value: float, goes_on: bool) -> None:
     if state.seen < JUDGED_VALUES:
         state.seen += 1
@@ -48,7 +48,7 @@ def _judge(state: Any, value: float, goes_on: bool) -> None:
         state.is_gauge = value < 0 or (goes_on and RESET_SHARE * state.total < value < state.total)
 
 
-@lean
+@inline_kernel
 def follow(state: Any, cell: Any) -> tuple[float, bool]:
     """What is scored of a cell that has a value, and whether its channel thereby turns from level to rate, or back."""
     rate, span_ms = np.nan, cell.time_ms - state.time_ms

@@ -28,7 +28,7 @@ from stream.engine.signs import Signs
 from stream.engine.silence import Silence, is_live
 from stream.engine.steering import Steering, for_incidents
 from stream.events import Alert, Output, Scores
-from stream.records import Act, Ask, Block, Record, Switch, Teach, Tick
+from stream.log_records import Act, Ask, Block, Record, Switch, Teach, Tick
 from stream.rules import Policy, Rules, milliseconds
 from stream.samples import Samples, parse_key
 from stream.settings import Settings
@@ -98,7 +98,7 @@ class Engine:
         self._swept_ms = 0
         self._output = Output()
         # Keys of series whose samples are rejected, because they make a detector fail. Not part of a snapshot.
-        self.set_aside: Container[bytes] = frozenset()
+        self.quarantined: Container[bytes] = frozenset()
 
     @property
     def models(self) -> dict[str, str]:
@@ -327,7 +327,7 @@ class Engine:
             self._output.pulses.append(self._signs.of_alerts(events))
 
     def _score_released(self) -> None:
-        if self.set_aside and (failing := list(filter(self._is_set_aside, self._intake.released_series()))):
+        if self.quarantined and (failing := list(filter(self._is_quarantined, self._intake.released_series()))):
             self._output.rejections += self._intake.turn_away(failing)
         for turned, frame in self._intake.frames():
             if len(turned):
@@ -354,8 +354,8 @@ class Engine:
                 usual = self._baseline.observe(batch, self._evaluator.tolerances(batch.series))
                 self._publish(scorer.score(batch, usual, model), model)
 
-    def _is_set_aside(self, series: int) -> bool:
-        return self._catalog.names.series[series] in self.set_aside
+    def _is_quarantined(self, series: int) -> bool:
+        return self._catalog.names.series[series] in self.quarantined
 
     def _may_look_ahead(self) -> bool:
         return any(entry(policy.detector).slow for policy in self._catalog.policies)
@@ -367,8 +367,8 @@ class Engine:
         if not len(series):
             return
         self._flushed_at(series[-1] + 1)[series] = self._intake.order.series.rows["count"][series]
-        if self.set_aside:
-            series = series[[not self._is_set_aside(row) for row in series.tolist()]]
+        if self.quarantined:
+            series = series[[not self._is_quarantined(row) for row in series.tolist()]]
         for model, mask in self._serving.by_model(series):
             forecasts = self._serving.scorer(model.manifest.detector).flush(series[mask].astype(np.int32), model)
             if forecasts is not None:

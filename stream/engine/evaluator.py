@@ -9,8 +9,8 @@ from detectors.baseline.acceptance import BY_AGE, NEVER
 from detectors.baseline.channel import LARGEST
 from detectors.baseline.observer import TOLERANCE
 from detectors.baseline.scale import ERROR_TO_DEVIATION
-from detectors.compiled import clip, lean, prefetch_rows, seldom
-from detectors.evidence import company, sudden, terms
+from detectors.compiled import clip, inline_kernel, prefetch_rows, seldom
+from detectors.evidence import aggregation, sudden, terms
 from detectors.evidence.durations import AWAY, HOME, as_score
 from detectors.evidence.terms import LIVELINESS, RELATION, STUCK, TRACKS
 from detectors.table import Table
@@ -86,14 +86,14 @@ class _State(NamedTuple):
     parts: np.ndarray
 
 
-@lean
+@inline_kernel
 def _counts(deviation: float, expected: float, policy: Any, channel: Any) -> bool:
     fine = channel.fine[1] if deviation > 0 else channel.fine[0]
     large = abs(deviation) >= max(policy.min_deviation, policy.min_relative_deviation * abs(expected), fine)
     return large and deviation * policy.direction >= 0
 
 
-@lean
+@inline_kernel
 def _judge_cell(tables: Any, forecasts: Any, cell: int, policy: Any, weights: np.ndarray, own: Any, out: Any) -> float:
     """Write the band, and what the lasting terms say. Return the sudden evidence."""
     row, usual, value = forecasts.frame.channel[cell], forecasts.usual[cell], clip(forecasts.frame.value[cell], LARGEST)
@@ -188,7 +188,7 @@ def _evaluate(
                 evidence = _judge_cell(tables, forecasts, cell, own_policy, weights, own, out)
                 if catalog[series].width > 1:
                     errors = tables.errors[frame.channel[cell]]
-                    evidence, own.support = company.among_others(errors, evidence, own.support, usual.age)
+                    evidence, own.support = aggregation.among_others(errors, evidence, own.support, usual.age)
                 lively += not usual.sparse
                 state.warm |= usual.age > WARM_UP_SAMPLES
                 out.blame[cell], judged = evidence * (usual.age > WARM_UP_SAMPLES), True
@@ -197,7 +197,9 @@ def _evaluate(
             if not state.threshold:
                 state.born_ms = state.born_ms or time_ms
                 thresholds.refit(state, max(lively, 1), policy.alerts_per_week)
-            evidence = company.combine(out.blame[first:last], cells, weights) if last - first > 1 else out.blame[first]
+            evidence = (
+                aggregation.combine(out.blame[first:last], cells, weights) if last - first > 1 else out.blame[first]
+            )
             score, news_from = evidence / state.threshold, precedent.at(state, time_ms) / state.threshold
             state.score = out.score[sample] = max(score, as_score(lasting))
             for cell in range(first, last):
@@ -248,7 +250,7 @@ class Evaluator:
             "series": Table(SERIES, "series"),
             "alerts": Table(ALERT, "series", SEATS),
             "channels": Table(CHANNEL, "channel"),
-            "errors": Table(np.dtype([*sudden.FIELDS, *company.FIELDS], align=True), "channel"),
+            "errors": Table(np.dtype([*sudden.FIELDS, *aggregation.FIELDS], align=True), "channel"),
             "parts": Table(PART, "channel", SEATS),
         }
 

@@ -10,7 +10,7 @@ import zlib
 import numpy as np
 
 from detectors.base import Frame, Names
-from detectors.compiled import lean
+from detectors.compiled import inline_kernel
 from detectors.table import Table
 
 RATE, MEAN, QUANTILE, BUCKET = "rate", "mean", "p95", "le="
@@ -36,7 +36,7 @@ def _read(name: str) -> tuple[float, int, int, int]:
     return 0.0, 0, 0, _NO_PART
 
 
-@lean
+@inline_kernel
 def _fold(channels: np.ndarray, frame: Frame, cells: np.ndarray, histogram: np.ndarray) -> None:
     """`cells` are in order of `histogram`, role and bound."""
     count, first_bucket = np.nan, 0
@@ -58,7 +58,7 @@ def _fold(channels: np.ndarray, frame: Frame, cells: np.ndarray, histogram: np.n
             frame.value[cell], channel.parts = quantile if rate > 0 and parts >= channel.parts else np.nan, parts
 
 
-@lean
+@inline_kernel
 def _quantile(channels: np.ndarray, frame: Frame, buckets: np.ndarray, rank: float) -> tuple[float, int]:
     """As Prometheus has it: on a line through its bucket, and at most the last bound. Also how many had a rate."""
     quantile, lower, below, parts, is_found = np.nan, 0.0, 0.0, 0, False

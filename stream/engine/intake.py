@@ -13,7 +13,7 @@ from stream.engine.catalog import NO_CHANNELS_LEFT, NOT_SERVED, TOO_MANY_CHANNEL
 from stream.engine.framing import Framing
 from stream.engine.replicas import MAX_REPLICAS, TOO_MANY_REPLICAS, Replicas
 from stream.events import Rejection
-from stream.records import Block
+from stream.log_records import Block
 from stream.samples import MAX_CHANNELS, STALE_BITS, describe, parse_key
 from stream.texts import Texts
 

@@ -33,7 +33,7 @@ TAUGHT: dict[str, set[str]] = {
 class _Channel(msgspec.Struct, array_like=True):
     key: str
     name: str
-    company: int  # a checksum of the names of its series' channels
+    checksum: int  # of the names of its series' channels
     is_first: bool
 
 
@@ -42,7 +42,7 @@ class Adopted(NamedTuple):
     channels: np.ndarray
 
 
-def _company(catalog: Catalog, series: int) -> int:
+def _channels_checksum(catalog: Catalog, series: int) -> int:
     return zlib.crc32("\0".join(sorted(catalog.channels_of(series))).encode())
 
 
@@ -51,10 +51,10 @@ def write(catalog: Catalog, tables: dict[str, Table], series: Iterable[int]) -> 
     tables = {name: tables[name] for name in TAUGHT if name in tables}
     rows, channels = [], []
     for row in series:
-        key, company = catalog.names.series[row].decode(), _company(catalog, row)
+        key, checksum = catalog.names.series[row].decode(), _channels_checksum(catalog, row)
         for index, (name, channel) in enumerate(catalog.channels_of(row).items()):
             rows.append((row, channel))
-            channels.append(_Channel(key, name, company, not index))
+            channels.append(_Channel(key, name, checksum, not index))
     size = sum(table.rows.itemsize * table.rows_each for table in tables.values())
     step = max(LESSON_BYTES // (size + max((len(one.key + one.name) for one in channels), default=0)), 1)
     for first in range(0, len(rows), step):
@@ -98,9 +98,9 @@ class Lesson:
         order = tables[ORDER].reserve(len(catalog.names.series))
         is_unheard = np.isin(rows.series, np.flatnonzero(order["count"]), invert=True)
         # Relations are between the very channels that they were learned among.
-        companies = {row: _company(catalog, row) for row in set(rows.series[news].tolist())}
+        checksums = {row: _channels_checksum(catalog, row) for row in set(rows.series[news].tolist())}
         is_alike = np.array(
-            [companies.get(row) == one.company for row, one in zip(rows.series.tolist(), self._channels, strict=True)]
+            [checksums.get(row) == one.checksum for row, one in zip(rows.series.tolist(), self._channels, strict=True)]
         )
         for name, kept in TAUGHT.items():
             if name in tables and name in self._tables:

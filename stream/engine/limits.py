@@ -11,7 +11,7 @@ import numpy as np
 
 from detectors.base import Frame
 from detectors.baseline.channel import LARGEST
-from detectors.compiled import clip, lean, seldom
+from detectors.compiled import clip, inline_kernel, seldom
 from detectors.table import Table
 from stream.engine import alerts, summaries
 from stream.engine.catalog import Catalog
@@ -52,7 +52,7 @@ RULE = np.dtype([(name, "f8") for name in ("above", "below", "for_ms", "at", "wi
 CHANGE = np.dtype([*[(name, "i8") for name in ("sample", "cell", "kind", "what", "since_ms")], ("due_ms", "f8")])
 
 
-@lean
+@inline_kernel
 def _follow_trends(state: Any, time_ms: int, value: float, within_ms: float) -> None:
     passed_ms = max(time_ms - state.last_ms, 0) if state.count else 0
     state.last_ms, state.count = time_ms, state.count + 1
@@ -67,7 +67,7 @@ def _follow_trends(state: Any, time_ms: int, value: float, within_ms: float) -> 
         state.value_value[trend] = kept * state.value_value[trend] + higher * higher * rest
 
 
-@lean
+@inline_kernel
 def _due_ms(state: Any, room: float, within_ms: float) -> float:
     """How soon the room is used up, or infinity if that is too far off to tell of."""
     firing, due_ms, is_due = state.firing[FORECAST], math.inf, False
@@ -86,7 +86,7 @@ def _due_ms(state: Any, room: float, within_ms: float) -> float:
     return due_ms if is_due else math.inf
 
 
-@lean
+@inline_kernel
 def _turns(state: Any, kind: int, is_wrong: bool, time_ms: int, for_ms: float, calm_ms: float) -> bool:
     """Whether the alert of this kind now begins or ends."""
     if is_wrong == state.firing[kind]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detectors.compiled import lean
+from detectors.compiled import inline_kernel
 from detectors.table import Table
 from stream.engine import cadence, rewind
 
@@ -84,19 +84,19 @@ class _Work(NamedTuple):
     out_count: np.ndarray
 
 
-@lean
+@inline_kernel
 def _emit(work: Any, cell: Any, fate: int) -> None:
     work.out[work.out_count[0]] = cell
     work.out[work.out_count[0]].fate = fate
     work.out_count[0] += 1
 
 
-@lean
+@inline_kernel
 def _same(one: float, other: float) -> bool:
     return one == other or (np.isnan(one) and np.isnan(other))
 
 
-@lean
+@inline_kernel
 def _pop_sample(work: Any, state: Any, fate: int) -> None:
     """Take the first held sample off its list."""
     cells, pool = work.cells, work.pool[0]
@@ -127,7 +127,7 @@ def _pop_sample(work: Any, state: Any, fate: int) -> None:
         state.count, state.last_ms, state.last_sent_ms, state.width = state.count + 1, time_ms, sent_ms, width
 
 
-@lean
+@inline_kernel
 def _first_has(work: Any, state: Any, width: int) -> bool:
     """Whether the first held sample has this many cells."""
     cells, row = work.cells, state.head
@@ -138,7 +138,7 @@ def _first_has(work: Any, state: Any, width: int) -> bool:
     return True
 
 
-@lean
+@inline_kernel
 def _release_due(work: Any, state: Any) -> None:
     while state.head and cadence.is_due(state, work.cells[state.head].time_ms):
         # Nothing says which metrics a join is still to be given.
@@ -149,7 +149,7 @@ def _release_due(work: Any, state: Any) -> None:
         _pop_sample(work, state, 0)
 
 
-@lean
+@inline_kernel
 def _hold(work: Any, state: Any, cell: Any) -> None:
     cells, pool = work.cells, work.pool[0]
     place = (cell.time_ms, cell.channel)
@@ -176,7 +176,7 @@ def _hold(work: Any, state: Any, cell: Any) -> None:
         state.head = row
 
 
-@lean
+@inline_kernel
 def _turn_away(work: Any, state: Any, cell: Any) -> bool:
     """A cell at or before the last sample let through: a repeat, a conflict, or late. False if it rewinds instead."""
     channel = work.channels[cell.channel]
@@ -201,7 +201,7 @@ def _turn_away(work: Any, state: Any, cell: Any) -> bool:
     return True
 
 
-@lean
+@inline_kernel
 def _hear(state: Any, sent_ms: int) -> None:
     state.rival_sendings, state.doubted = 0, False
     if sent_ms > state.heard_ms:
@@ -213,7 +213,7 @@ def _hear(state: Any, sent_ms: int) -> None:
         state.heard_ms = sent_ms
 
 
-@lean
+@inline_kernel
 def _admit(work: Any, arrivals: np.ndarray) -> None:
     for index in range(len(arrivals)):
         cell = arrivals[index]
@@ -240,7 +240,7 @@ def _admit(work: Any, arrivals: np.ndarray) -> None:
             _release_due(work, state)
 
 
-@lean
+@inline_kernel
 def _leap_wait_ms(work: Any, state: Any) -> float:
     """How long the first held sample waits for others to gainsay it, if it is dated far beyond its series; else 0."""
     head = work.cells[state.head]
@@ -257,7 +257,7 @@ def _leap_wait_ms(work: Any, state: Any) -> float:
     return 3 * usual_ms if is_alone and cadence.is_regular(state) else 0.0
 
 
-@lean
+@inline_kernel
 def _release_waited(work: Any, arrived_ms: int, wait_ms: int) -> None:
     for row in range(len(work.series)):
         state = work.series[row]
@@ -279,14 +279,14 @@ def _release_waited(work: Any, arrived_ms: int, wait_ms: int) -> None:
             _release_due(work, state)
 
 
-@lean
+@inline_kernel
 def _drop(work: Any, series: np.ndarray) -> None:
     for row in series:
         while work.series[row].head:
             _pop_sample(work, work.series[row], FAILED)
 
 
-@lean
+@inline_kernel
 def _list_held(work: Any) -> None:
     for state in work.series:
         row = state.head

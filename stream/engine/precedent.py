@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from detectors.compiled import lean, seldom
+from detectors.compiled import inline_kernel, seldom
 from stream.engine.thresholds import BINS, CENTRES, bin_of
 
 HOUR_MS = 3_600_000
@@ -14,7 +14,7 @@ FIELDS = [("hour", "i8"), ("hour_peak", "f8"), ("precedent", "f8")]
 COLD_FIELDS = [("hours", "u1", PRECEDENTS * 168 + 8)]  # the peak of each of the last weeks' hours, as a bin plus one
 
 
-@lean
+@inline_kernel
 def _around(hours: np.ndarray, hour: int) -> int:
     """An hour either way allows for jobs that start late, and for summer time."""
     return max(hours[(hour - 1) % len(hours)], hours[hour % len(hours)], hours[(hour + 1) % len(hours)])
@@ -34,7 +34,7 @@ def _enter_hour(state: Any, hour: int) -> None:
     state.precedent = MARGIN * CENTRES[seen - 1] if seen else 0.0
 
 
-@lean
+@inline_kernel
 def at(state: Any, time_ms: int) -> float:
     """The evidence that is no news at this time."""
     if time_ms // HOUR_MS != state.hour:
@@ -42,6 +42,6 @@ def at(state: Any, time_ms: int) -> float:
     return state.precedent
 
 
-@lean
+@inline_kernel
 def learn(state: Any, evidence: float) -> None:
     state.hour_peak = max(state.hour_peak, evidence)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from detectors.compiled import lean, seldom
+from detectors.compiled import inline_kernel, seldom
 from detectors.table import Table
 from stream.engine.catalog import NOT_SERVED, Catalog, Full
 from stream.engine.memo import Memo
@@ -66,18 +66,18 @@ def _hash(text: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), signed=True) | 1
 
 
-@lean
+@inline_kernel
 def _has_gone(place: Any, time_ms: int) -> bool:
     return time_ms - place.last_ms > (GONE_INTERVALS * place.interval_ms or GONE_MS)
 
 
-@lean
+@inline_kernel
 def _take(place: Any, sender: int, time_ms: int, came_from: int) -> None:
     place.former, place.is_heir, place.came_from = place.sender, place.sender != 0, came_from
     place.sender, place.since_ms, place.last_ms = sender, time_ms, time_ms
 
 
-@lean
+@inline_kernel
 def _find(places: np.ndarray, row: int, sender: int, time_ms: int) -> int:
     """The place that it has, or had at that time."""
     earlier = 0
@@ -91,7 +91,7 @@ def _find(places: np.ndarray, row: int, sender: int, time_ms: int) -> int:
     return earlier
 
 
-@lean
+@inline_kernel
 def _inherit(places: np.ndarray, first: int, own: int, time_ms: int) -> int:
     """A sender that began beside an older one moves to its place, once that one has gone."""
     young, row = places[own], first

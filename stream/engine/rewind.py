@@ -6,7 +6,7 @@ it is the likelier of the two. History comes faster than time passes, and a repe
 
 from typing import Any
 
-from detectors.compiled import lean
+from detectors.compiled import inline_kernel
 
 RIVAL_SENDINGS = 3
 # A clock that is off by less is not worth doubting: its series is late for no longer than that.
@@ -26,20 +26,20 @@ FIELDS = [
 ]
 
 
-@lean
+@inline_kernel
 def leap_ms(state: Any, cell: Any) -> int:
     """How much further a cell is dated beyond the last sample than it was sent after it."""
     return cell.time_ms - state.last_ms - max(cell.sent_ms - state.last_sent_ms, 0)
 
 
-@lean
+@inline_kernel
 def runs_ahead(state: Any, cell: Any, wall_ms: int) -> bool:
     """Whether this is the first of the series' samples to be dated after the present."""
     present_ms = max(cell.sent_ms, wall_ms)
     return state.count > 0 and state.last_ms - LEAP_MS <= present_ms < cell.time_ms - LEAP_MS
 
 
-@lean
+@inline_kernel
 def note_leap(state: Any, cell: Any) -> None:
     if state.count and leap_ms(state, cell) > max(LEAP_MS, 3 * state.interval_ms):
         if not state.leap_count or state.count > state.leap_count + LEAP_SAMPLES:
@@ -47,7 +47,7 @@ def note_leap(state: Any, cell: Any) -> None:
         state.leap_count, state.leap_to_ms = state.count, cell.time_ms
 
 
-@lean
+@inline_kernel
 def takes_over(state: Any, cell: Any) -> bool:
     """Take note of a late cell. Return whether the series is to go on from it."""
     if state.rival_sendings and cell.sent_ms <= state.rival_sent_ms:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detectors.baseline.channel import LARGEST
-from detectors.compiled import argmax, clip, lean, seldom
+from detectors.compiled import argmax, clip, inline_kernel, seldom
 from detectors.evidence.durations import HOME, as_score
 from detectors.evidence.terms import DISTANCE, ERROR, LIVELINESS, RELATION, STUCK
 from stream.engine import alert_state, stuck
@@ -235,7 +235,7 @@ def suspend(tables: Any, ring: np.ndarray, frame: Any, sample: int, changes: Any
             _report(tables, ring, frame, sample, seat, change, -1, 0, changes)
 
 
-@lean
+@inline_kernel
 def remember(state: Any, score: float) -> None:
     """Each sample's sudden score, after `advance`."""
     state.since_onset, state.lately = min(state.since_onset + 1, APART_SAMPLES), max(score, FADE * state.lately)

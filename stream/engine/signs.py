@@ -9,7 +9,7 @@ import numpy as np
 from detectors.base import Frame
 from detectors.baseline.day import DAY_MS, MINUTE_MS
 from detectors.baseline.support import OUTAGE_SHARE
-from detectors.compiled import argmax, lean, seldom
+from detectors.compiled import argmax, inline_kernel, seldom
 from detectors.table import Table
 from stream.engine import summaries
 from stream.engine.catalog import Catalog
@@ -71,7 +71,7 @@ FOUND = np.dtype(
 )
 
 
-@lean
+@inline_kernel
 def _pass_time(state: Any, time_ms: int) -> float:
     """Return the time since the last sample, of which a gap is no part."""
     passed_ms = max(time_ms - state.last_ms, 0)
@@ -88,7 +88,7 @@ def _pass_time(state: Any, time_ms: int) -> float:
     return min(passed_ms, 2 * state.interval_ms)
 
 
-@lean
+@inline_kernel
 def _follow_habit(state: Any, time_ms: int, passed_ms: float, is_high: bool, alerting: bool) -> None:
     state.habit *= max(1 - passed_ms / HABIT_MS, 0.0)
     is_over = state.calm >= LASTING_SAMPLES
@@ -99,7 +99,7 @@ def _follow_habit(state: Any, time_ms: int, passed_ms: float, is_high: bool, ale
     state.calm, state.returned = 0 if is_high else min(state.calm + 1, LASTING_SAMPLES), max(state.returned - 1, 0)
 
 
-@lean
+@inline_kernel
 def _count_falls(state: Any, frame: Frame, sample: int, passed_ms: float) -> None:
     zeros = 0
     for cell in range(frame.first_cell[sample], frame.first_cell[sample + 1]):
@@ -107,7 +107,7 @@ def _count_falls(state: Any, frame: Frame, sample: int, passed_ms: float) -> Non
     state.falls, state.zeros = state.falls * max(1 - passed_ms / HABIT_MS, 0.0) + (zeros > state.zeros), zeros
 
 
-@lean
+@inline_kernel
 def _gets_worse(state: Any, time_ms: int, size: float) -> bool:
     """A small fault that lasts must not hide a large one."""
     is_worse = (

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from detectors.compiled import lean
+from detectors.compiled import inline_kernel
 
 # A noisy channel is stuck once it has repeated a value this often, and this many times as often as ever before.
 STUCK_SAMPLES, LONGER = 15, 3
@@ -11,7 +11,7 @@ NOISY_SHARE, CHANGES_GAIN, YOUNG_SAMPLES = 0.7, 0.02, 200
 FIELDS = [("value", "f8"), ("count", "i8"), ("repeats", "i4"), ("most_repeats", "i4"), ("changes", "f8")]
 
 
-@lean
+@inline_kernel
 def follow(channel: Any, value: float) -> float:
     """At least 1 while the channel is stuck."""
     channel.count += 1
@@ -30,6 +30,6 @@ def follow(channel: Any, value: float) -> float:
     return min(channel.repeats / limit, 2.0) if noisy and channel.repeats >= limit else 0.0
 
 
-@lean
+@inline_kernel
 def accept(channel: Any) -> None:
     channel.changes = 0.0

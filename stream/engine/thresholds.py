@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from detectors.compiled import lean, seldom
+from detectors.compiled import inline_kernel, seldom
 
 STRETCH = 32  # samples
 # The shares of the peaks that lie above the prior's level, and that a series' tail is fitted to.
@@ -62,7 +62,7 @@ FIELDS = [
 COLD_FIELDS = [("peaks", "f4", BINS)]
 
 
-@lean
+@inline_kernel
 def bin_of(evidence: float) -> int:
     return min(int(np.log(max(evidence, LOWEST) / LOWEST) / np.log(BIN_RATIO)), BINS - 1)
 
@@ -143,7 +143,7 @@ def _end_stretch(state: Any, time_ms: int) -> None:
         state.peaks[bin_of(state.stretch_peak)] += 1
 
 
-@lean
+@inline_kernel
 def learn(state: Any, time_ms: int, evidence: float) -> bool:
     """Return whether a stretch has ended, after which the threshold is to be refitted."""
     if not state.stretch_count:

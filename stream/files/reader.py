@@ -36,7 +36,7 @@ KINDS = {
     "workbook": ("workbooks:read_workbook", r"PK\x03\x04|\xd0\xcf\x11\xe0"),
     "json": ("json_files:read_json", r"\s*(?:(?://|```).*\s*)?(?:\{\s*[\"}]|\[\s*(?:[{\[\]]|-?\d|null|NaN))"),
     "influx": (
-        "records:read_line_protocol",
+        "record_files:read_line_protocol",
         r"(?:\s*+(?:#|CREATE DATABASE).*+)*+\s*+(?:[^\s,\\\"]|\\.)++(?:,(?:[^\s,=\\]|\\.)++=(?:[^\s,\\]|\\.)++)*+"
         r" +(?:[^\s,=\\]|\\.)++=(?:[-+\d.\"]|[tTfF])",
     ),

@@ -15,7 +15,7 @@ from stream.formats.columns import numbered
 from stream.formats.inputs import Input
 from stream.kafka.batches import MAX_VALUE_BYTES
 from stream.kafka.log import LogError, decode_record, encode_within
-from stream.records import Block
+from stream.log_records import Block
 from stream.samples import Samples, parse_key
 
 

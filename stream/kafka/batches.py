@@ -14,7 +14,7 @@ import numpy as np
 from aiokafka.record.util import calc_crc32c
 from numba import njit
 
-from detectors.compiled import lean
+from detectors.compiled import inline_kernel
 from stream.kafka.compression import decompress
 from stream.texts import Texts, copy
 
@@ -175,7 +175,7 @@ def pack(
     return batches
 
 
-@lean
+@inline_kernel
 def _get(buffer: np.ndarray, at: int, width: int) -> int:
     """A signed big-endian integer."""
     number = np.int64(np.int8(buffer[at]))
@@ -184,14 +184,14 @@ def _get(buffer: np.ndarray, at: int, width: int) -> int:
     return int(number)
 
 
-@lean
+@inline_kernel
 def _put(buffer: np.ndarray, at: int, width: int, number: int) -> int:
     for index in range(width):
         buffer[at + index] = (number >> (8 * (width - 1 - index))) & 0xFF
     return at + width
 
 
-@lean
+@inline_kernel
 def _get_varint(buffer: np.ndarray, at: int, end: int) -> tuple[int, int]:
     """The number and the next position, which is past `end` if the number is cut off."""
     number, shift = 0, 0
@@ -205,7 +205,7 @@ def _get_varint(buffer: np.ndarray, at: int, end: int) -> tuple[int, int]:
     return 0, end + 1
 
 
-@lean
+@inline_kernel
 def _put_varint(buffer: np.ndarray, at: int, number: int) -> int:
     number = (number << 1) ^ (number >> 63)
     while number >= 0x80:
@@ -216,7 +216,7 @@ def _put_varint(buffer: np.ndarray, at: int, number: int) -> int:
     return at + 1
 
 
-@lean
+@inline_kernel
 def _varint_bytes(number: int) -> int:
     return 1 + (number >= 1 << 6) + (number >= 1 << 13) + (number >= 1 << 20) + (number >= 1 << 27)
 
@@ -296,7 +296,7 @@ def _read_records(
     return packed[:filled], offsets[:count], times_ms[:count], malformed, next_offset
 
 
-@lean
+@inline_kernel
 def _murmur2(keys: np.ndarray, start: int, end: int) -> int:
     key = keys[start:end]
     mix, mask = 0x5BD1E995, 0xFFFFFFFF

@@ -45,7 +45,8 @@ class Extras(msgspec.Struct):
     """The state of a partition that is outside its engine."""
 
     marks: Marks = msgspec.field(default_factory=Marks)
-    set_aside: dict[bytes, int] = {}  # series whose batches fail, and when to try them again
+    # Series whose batches fail, and when to try them again.
+    quarantined: dict[bytes, int] = msgspec.field(default={}, name="set_aside")
 
 
 class _Header(msgspec.Struct):

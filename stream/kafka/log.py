@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from detectors.errors import TocsinError
-from stream.records import Act, Ask, Block, Part, Record, Switch, Teach, Tick
+from stream.log_records import Act, Ask, Block, Part, Record, Switch, Teach, Tick
 from stream.samples import Samples
 from stream.texts import Texts
 

@@ -11,7 +11,7 @@ from detectors.network import answer
 from detectors.registry import settings_of, shipped_model
 from detectors.runner import Runner
 from stream.engine.engine import Engine
-from stream.records import Switch
+from stream.log_records import Switch
 from stream.replay import replay, samples_of
 from stream.settings import Settings
 from tests.support.scoring import DAY, MINUTE_MS, START_MS, Result, daily, noise, runner, score, series

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from stream.engine.engine import Engine
-from stream.records import Block, Progress, Tick
+from stream.log_records import Block, Progress, Tick
 from stream.samples import Samples, series_key
 from stream.settings import Settings
 from stream.texts import Texts

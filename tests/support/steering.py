@@ -7,7 +7,7 @@ import numpy as np
 from stream.control.actions import Action, Feedback
 from stream.incidents.tracker import Tracker
 from stream.kafka.log import decode_record, encode_record
-from stream.records import Act, Ask, Block
+from stream.log_records import Act, Ask, Block
 from tests.support.log import Log, cells
 from tests.support.scoring import MINUTE_MS, START_MS, Result
 

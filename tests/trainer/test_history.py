@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from detectors.base import History
 from detectors.errors import TocsinError
 from stream.kafka.log import encode_record
-from stream.records import Block, Switch, Tick
+from stream.log_records import Block, Switch, Tick
 from stream.replay import samples_of
 from stream.rules import Rules
 from stream.samples import parse_key, series_key

@@ -26,7 +26,7 @@ from stream.files.ordering import in_time_order
 from stream.kafka.log import LogError, decode_record
 from stream.kafka.reading import offsets_since, to_end
 from stream.layout import Layout
-from stream.records import Ask, Block, Teach
+from stream.log_records import Ask, Block, Teach
 from stream.samples import Samples
 from stream.texts import Numbering
 from tocsin.control.remote import Remote

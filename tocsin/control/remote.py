@@ -40,7 +40,7 @@ from stream.kafka.reading import to_end
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Wire, now_ms
 from stream.ledger import Ledger
-from stream.records import Ask, Record
+from stream.log_records import Ask, Record
 from stream.rules import milliseconds
 from stream.samples import describe, parse_key, series_key
 from stream.settings import Settings

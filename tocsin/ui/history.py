@@ -20,7 +20,7 @@ from stream.kafka.reading import to_end
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Wire, now_ms
 from stream.layout import Layout
-from stream.records import Block
+from stream.log_records import Block
 from stream.replay import histories
 from stream.samples import COUNTER, Samples
 from stream.settings import Settings

@@ -11,7 +11,7 @@ import msgspec
 import pyarrow as pa
 
 from stream.files.arrays import Columns, Place
-from stream.files.kinds.records import Records, filled
+from stream.files.kinds.record_files import Records, filled
 from stream.files.kinds.services import LIST_KEYS, Answers, is_series, service_of
 from stream.files.roles.names import made_up_names
 from stream.files.sources import Source

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from stream.files.arrays import Place
-from stream.files.kinds.records import count_unused
+from stream.files.kinds.record_files import count_unused
 from stream.files.sources import Source
 from stream.formats.base import Cells, Faults, Rows, checked_key
 from stream.formats.columns import BAD_DATA, flattened, numbered

@@ -5,7 +5,7 @@ from aiokafka.structs import TopicPartition
 from stream.agents import pinning
 from stream.kafka.log import NewerFormat, encode_record
 from stream.layout import Layout
-from stream.records import Block
+from stream.log_records import Block
 from stream.replay import samples_of
 from tests.support.deployment import Deployment
 from tests.support.scoring import series

@@ -9,7 +9,7 @@ from aiokafka.structs import TopicPartition
 
 from stream.agents.score_state import FAST, SLOW, ScoreState
 from stream.kafka.log import decode_record
-from stream.records import Tick
+from stream.log_records import Tick
 from tests.support.deployment import Deployment, wait_for
 from tests.support.oracle import assert_as_replayed, message
 from tests.support.traffic import Traffic

@@ -1,10 +1,10 @@
 import pytest
 
+from stream.agents.model_loader import ModelLoader
 from stream.agents.scoring import SLOW_CALL_VALUES, Logged, Role, Scoring
-from stream.agents.supply import Supply
 from stream.kafka.log import encode_record
 from stream.kafka.wire import now_ms
-from stream.records import Block
+from stream.log_records import Block
 from stream.replay import samples_of
 from stream.settings import Settings
 from tests.support.scoring import runner, series
@@ -14,7 +14,7 @@ SLOW_RULES = [{"name": "slow", "detector": "curriculum"}]
 
 def scoring(tmp_path, role, **settings):
     settings = Settings(model_store=str(tmp_path), **settings)
-    return Scoring(settings, role, runner(), Supply(settings, None), None)
+    return Scoring(settings, role, runner(), ModelLoader(settings, None), None)
 
 
 def logged(*blocks):

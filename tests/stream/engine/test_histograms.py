@@ -5,7 +5,7 @@ import pytest
 
 from stream.engine.shaping import Shaper
 from stream.layout import Layout
-from stream.records import Block
+from stream.log_records import Block
 from stream.replay import histories, samples_of
 from stream.samples import parse_key
 from stream.settings import Settings

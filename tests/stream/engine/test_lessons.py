@@ -6,7 +6,7 @@ import pytest
 from stream.engine.engine import Engine
 from stream.kafka.batches import MAX_VALUE_BYTES
 from stream.kafka.log import encode_record
-from stream.records import Teach
+from stream.log_records import Teach
 from stream.replay import samples_of
 from stream.settings import Settings
 from tests.support.scoring import DAY, noise, runner, score, series

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream.engine import catalog, clock
-from stream.records import Block
+from stream.log_records import Block
 from tests.support.log import Log, cells
 from tests.support.scoring import MINUTE_MS, START_MS, Result, noise, score, series
 
@@ -168,7 +168,7 @@ def test_a_series_set_aside_is_rejected_and_the_rest_go_on():
     log.send([at(0, name="bad"), at(0), at(1, name="bad")])
     log.wait(3)
     engine = log.engine()
-    engine.set_aside = {log.records[0].samples.keys[0]}
+    engine.quarantined = {log.records[0].samples.keys[0]}
     result = Result([engine.process(log.records)])
     assert result.column("name").tolist() == ["metric"]
     assert [rejection.cause for rejection in result.rejections] == ["failed", "failed"]

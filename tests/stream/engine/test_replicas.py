@@ -8,7 +8,7 @@ import pytest
 from stream.engine.replicas import MAX_REPLICAS, REPLICA_LABEL
 from stream.engine.shaping import Shaper
 from stream.layout import Layout
-from stream.records import Block
+from stream.log_records import Block
 from stream.replay import samples_of
 from stream.samples import series_key
 from tests.support.log import Log

@@ -6,7 +6,7 @@ import pytest
 from stream.control.actions import Action, Feedback, Forget, Selector, SetRules, Silence, Undo
 from stream.control.journal import Journal
 from stream.control.questions import Count, Explain, Preview
-from stream.records import Act
+from stream.log_records import Act
 from stream.settings import Settings
 from tests.support.scoring import DAY, MINUTE_MS, daily, noise
 from tests.support.steering import Steered

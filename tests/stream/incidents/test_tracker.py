@@ -13,7 +13,7 @@ from stream.incidents.pulse import Decision, Pulse, Sign
 from stream.incidents.tracker import Tracker
 from stream.kafka.batches import MAX_VALUE_BYTES
 from stream.kafka.pulses import decode_report, encode_report
-from stream.records import Block
+from stream.log_records import Block
 from stream.replay import samples_of
 from stream.samples import series_key
 from stream.texts import Texts

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream.kafka.log import LogError, Marks, NewerFormat, decode_record, encode_record, encode_within
-from stream.records import Block, Part, Progress, Switch, Tick
+from stream.log_records import Block, Part, Progress, Switch, Tick
 from stream.samples import Samples, series_key
 from stream.texts import Texts
 

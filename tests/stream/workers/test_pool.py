@@ -10,7 +10,7 @@ import pytest
 from detectors.model import Model, ModelError
 from detectors.registry import shipped_model
 from detectors.runner import Runner
-from stream.rehearsal import rehearse
+from stream.rehearsal import precompile
 from stream.workers.link import Link, Message, nameless_memory
 from stream.workers.pool import BatchFailed, Pool
 from tests.support.deployment import is_gone, wait_for
@@ -37,7 +37,7 @@ def batch():
         seen.append((model, {name: array.copy() for name, array in inputs.items()}, Runner()(model, inputs)))
         return seen[-1][2]
 
-    rehearse(["cs-lstm"], infer)
+    precompile(["cs-lstm"], infer)
     return seen[-1]
 
 

@@ -13,7 +13,7 @@ from stream.kafka import clients
 from stream.kafka.log import encode_within
 from stream.kafka.topics import ensure_topics, own_configs
 from stream.kafka.wire import now_ms
-from stream.records import Block
+from stream.log_records import Block
 from stream.replay import samples_of
 from stream.samples import series_key
 from tests.support.deployment import LIMIT_S, Deployment, wait_for

@@ -5,7 +5,7 @@ import pytest
 
 from stream.engine.shaping import Shaper
 from stream.kafka.log import encode_record
-from stream.records import Block
+from stream.log_records import Block
 from stream.replay import samples_of
 from stream.settings import Settings
 from tests.stream.engine.test_histograms import parts

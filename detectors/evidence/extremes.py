@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from detectors.compiled import lean
+from detectors.compiled import inline_kernel
 
 PEAK, FIRST, SECOND, THIRD, TYPICAL = range(5)
 SIZE = 5
@@ -16,13 +16,13 @@ FADE = 0.03
 ROUNDS_PER_LIFE, SHORTEST_ROUND = 8, 16
 
 
-@lean
+@inline_kernel
 def round_length(count: int, day_samples: float) -> int:
     """For a quantity that has been measured `count` times."""
     return int(max(min(count / ROUNDS_PER_LIFE, day_samples), SHORTEST_ROUND))
 
 
-@lean
+@inline_kernel
 def end_round(records: np.ndarray, least: float, most: float, rounds: int) -> None:
     """Enter the round's peak, within these bounds. Records fade faster over the first few `rounds`."""
     peak, records[PEAK] = max(min(records[PEAK], most), least), 0
@@ -33,7 +33,7 @@ def end_round(records: np.ndarray, least: float, most: float, rounds: int) -> No
         records[rank], peak = max(record, peak), min(record, peak)
 
 
-@lean
+@inline_kernel
 def blend(records: np.ndarray, least: float, first_share: float) -> float:
     """Between the third record, which no one fault moves, and the first."""
     third = max(records[THIRD], least)

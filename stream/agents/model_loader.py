@@ -22,7 +22,7 @@ _STORE = "use the model store"
 log = structlog.get_logger()
 
 
-class Supply:
+class ModelLoader:
     """Every method blocks, and is thread-safe."""
 
     def __init__(self, settings: Settings, pool: Pool) -> None:

@@ -1,6 +1,6 @@
 import pytest
 
-from stream.agents.narrowing import MAX_CULPRITS, culprits
+from stream.agents.bisection import MAX_CULPRITS, culprits
 
 KEYS = [b"%04d" % index for index in range(1000)]
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from detectors.compiled import argmax, lean
+from detectors.compiled import argmax, inline_kernel
 from detectors.evidence.terms import COMPANY
 
 # A channel whose evidence passes this in more than about one stretch of fifty is scaled down.
@@ -23,7 +23,7 @@ MOST_COMPANY = 180.0
 FIELDS = [("peak", "f4"), ("usual_peak", "f4"), ("was_high", "?")]
 
 
-@lean
+@inline_kernel
 def among_others(state: Any, evidence: float, distance: float, age: int) -> tuple[float, float]:
     """A channel's evidence, and its support for another's.
 
@@ -40,7 +40,7 @@ def among_others(state: Any, evidence: float, distance: float, age: int) -> tupl
     return evidence * min(OWN_SHARE * share, 1.0), min(max(distance * share - LEAST_DISTANCE, 0.0), MOST_SUPPORT)
 
 
-@lean
+@inline_kernel
 def combine(evidence: np.ndarray, cells: np.ndarray, weights: np.ndarray) -> float:
     """That of the worst channel, and more for the `support` of each other cell."""
     worst, total = argmax(evidence), 0.0
