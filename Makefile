@@ -4,9 +4,9 @@ SOURCE := detectors stream trainer tocsin
 
 .PHONY: install demo test lint bench senders requirements java
 
-install: .venv/fresh
+install: .venv/installed .venv/fresh
 
-demo: java install
+demo: java .venv/fresh
 	$(BIN)/tocsin demo $(ARGS)
 
 test: java install
@@ -44,12 +44,18 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 
-.venv/installed: pyproject.toml requirements.txt | $(BIN)/uv
+# All that the demo needs. torch, with its CUDA libraries, is nine tenths of the whole.
+.venv/light: pyproject.toml requirements.txt | $(BIN)/uv
+	@echo torch > .venv/excluded
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -c requirements.txt --excludes .venv/excluded -e .
+	@touch $@
+
+.venv/installed: .venv/light
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c requirements.txt -e ".[dev]"
 	@touch $@
 
 # Numba's cache does not notice a change to a function or a constant that another file uses.
-.venv/fresh: .venv/installed $(shell find detectors stream trainer -name '*.py')
+.venv/fresh: .venv/light $(shell find detectors stream trainer -name '*.py')
 	@find $(SOURCE) -name '*.nb[ic]' -delete
 	@echo "Compiling the inner loops, for about a minute..."
 	@$(BIN)/python -m stream.rehearsal

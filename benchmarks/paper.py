@@ -1,4 +1,4 @@
-"""The `paper` presets as tocsin runs them, beside eager float32 torch on the same device, at equal steps and samples.
+"""The `paper` presets as tocsin runs them in float16, beside eager float32 torch on the same device, at equal steps and samples.
 
 python -m benchmarks.paper [--windows N ...] [--rounds N]
 
@@ -34,7 +34,7 @@ def compare(detector, counts, rounds, device):
     # Speed does not depend on the weights.
     ours, eager = (
         network_class(detector)(settings_of(detector, changes, "paper")).eval().to(device)
-        for changes in ({}, {"gpu_precision": "float32"})
+        for changes in ({"gpu_precision": "float16"}, {"gpu_precision": "float32"})
     )
     for count in counts:
         inputs = {

@@ -1,7 +1,8 @@
 """The torch half of a detector."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from detectors.base import Arrays, History
 from detectors.model import Model
 from detectors.registry import built, network_class
+from detectors.runner import gpu_count
 
 Tensors = dict[str, torch.Tensor]
 
@@ -52,8 +54,22 @@ class Network(torch.nn.Module, ABC):
         """How long and how fast to train on this many samples."""
 
 
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+def best_device(device: str = "auto") -> torch.device:
+    return torch.device("cuda" if gpu_count(device) else "cpu")
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """cuDNN would round to 10 bits, differently for each size of batch."""
+    backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn  # type: ignore[attr-defined]
+    before = [backend.fp32_precision for backend in backends]
+    for backend in backends:
+        backend.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
 
 
 def to_tensors(arrays: Arrays, device: torch.device) -> Tensors:
@@ -75,6 +91,6 @@ def load_network(model: Model) -> Network:
 
 
 def answer(network: Network, device: str, inputs: Arrays) -> Arrays:
-    with torch.inference_mode():
+    with torch.inference_mode(), without_tf32():
         outputs = network.infer(to_tensors(inputs, torch.device(device)))
     return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}

@@ -7,6 +7,7 @@ from functools import partial
 from pkgutil import resolve_name
 
 from detectors.base import Arrays
+from detectors.errors import TocsinError
 from detectors.model import Model
 from detectors.registry import DETECTORS, built
 
@@ -14,21 +15,38 @@ from detectors.registry import DETECTORS, built
 LOADED_NETWORKS = 64
 
 
-def gpu_count() -> int:
+def has_cuda_driver() -> bool:
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
+        return False
+    return True
+
+
+def check_device(device: str) -> None:
+    """As far as can be told without torch."""
+    if device == "cuda" and not has_cuda_driver():
+        raise TocsinError("device is cuda, and this machine has no NVIDIA driver")
+
+
+def gpu_count(device: str = "auto") -> int:
+    """How many GPUs the `device` setting lets us use."""
+    check_device(device)
+    if device == "cpu" or not has_cuda_driver():
         return 0
     import torch
 
+    if device == "cuda" and not torch.cuda.is_available():
+        raise TocsinError("device is cuda, and torch finds no GPU")
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 class Runner:
     """An `Infer`."""
 
-    def __init__(self, device: str | None = None) -> None:
-        self.device = device or ("cuda" if gpu_count() else "cpu")
+    def __init__(self, device: str = "auto") -> None:
+        """`device` is a value of that setting, or one GPU such as `cuda:1`."""
+        self.device = device if ":" in device else "cuda" if gpu_count(device) else "cpu"
         self._networks: OrderedDict[int, Callable[[Arrays], Arrays]] = OrderedDict()
 
     def __call__(self, model: Model, inputs: Arrays) -> Arrays:

@@ -46,7 +46,7 @@ class Replay:
         self, settings: Settings, model: Model | None = None, infer: Infer | None = None, *, incidents: bool = False
     ) -> None:
         self._settings, self._shaper = settings, Shaper(settings.rules())
-        self._engine = Engine(settings, infer or Runner(), model=model, pulses=incidents)
+        self._engine = Engine(settings, infer or Runner(settings.device), model=model, pulses=incidents)
         self._tracker = Tracker(settings.false_pages_per_week)
 
     def process(self, chunk: Samples) -> Output:

@@ -68,6 +68,7 @@ class Settings(BaseSettings):
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     batch_wait: Duration = Field(timedelta(milliseconds=100), le=timedelta(seconds=1))
+    device: Literal["auto", "cpu", "cuda"] = "auto"
     workers: int | None = Field(None, ge=1, le=256)  # per detector; by default one, or one per GPU
     worker_timeout: Duration = Field(timedelta(seconds=30), ge=timedelta(seconds=1))
     stall_timeout: Duration = Field(timedelta(seconds=30), ge=timedelta(seconds=2))

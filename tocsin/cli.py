@@ -3,6 +3,8 @@
 import io
 import os
 import sys
+from typing import Annotated
+lazy from importlib import metadata
 
 import typer
 
@@ -63,6 +65,19 @@ for command in (
     app.command()(command)
 app.add_typer(rules.app, name="rules")
 app.add_typer(models.app, name="models")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"tocsin {metadata.version('tocsin')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -34,7 +34,8 @@ def run_demo(port: int, duration_s: float | None) -> None:
     """Starting the pipeline may use up a short duration; the demo then stays for its first alerts."""
     console, over = Console(soft_wrap=True, highlight=False), threading.Event()
     configure_logs("text", "warning")
-    with tempfile.TemporaryDirectory(prefix="tocsin-demo-") as folder, Pool() as pool:
+    # On a CPU it needs no torch, which `make demo` leaves out.
+    with tempfile.TemporaryDirectory(prefix="tocsin-demo-") as folder, Pool(device="cpu") as pool:
         # Defaults alone: the user's own settings may point at production.
         settings = Settings.model_construct(model_store=f"{folder}/models", http_port=0, ui_port=0, partitions=2)
         pool.start(settings.detector)

@@ -55,17 +55,16 @@ def _held_out_loss(network: Network, batches: list[Tensors]) -> float:
 
 
 @contextmanager
-def _repeatable() -> Iterator[None]:
+def _repeatable(device: torch.device) -> Iterator[None]:
     """With several threads, the gradient of an indexing is otherwise summed in any order."""
     before = torch.are_deterministic_algorithms_enabled()
-    torch.use_deterministic_algorithms(before or best_device().type == "cpu")
+    torch.use_deterministic_algorithms(before or device.type == "cpu")
     try:
         yield
     finally:
         torch.use_deterministic_algorithms(before)
 
 
-@_repeatable()
 def fit(
     histories: Sequence[History],
     detector: str,
@@ -76,9 +75,25 @@ def fit(
     steps: int | None = None,
     on_progress: Callable[[float], None] | None = None,
     for_shipping: bool = False,
+    device: str = "auto",
 ) -> Model:
     """Train from `start`, or from nothing. The result has the best held-out loss seen, which may be that of `start`."""
-    histories, rng, device = usable(histories), np.random.default_rng(seed), best_device()
+    with _repeatable(chosen := best_device(device)):
+        return _fit(usable(histories), detector, settings, start, seed, steps, on_progress, for_shipping, chosen)
+
+
+def _fit(
+    histories: list[History],
+    detector: str,
+    settings: Any,
+    start: Model | None,
+    seed: int,
+    steps: int | None,
+    on_progress: Callable[[float], None] | None,
+    for_shipping: bool,
+    device: torch.device,
+) -> Model:
+    rng = np.random.default_rng(seed)
     torch.manual_seed(seed)
     network: Network = network_class(detector)(settings)
     if start is not None:

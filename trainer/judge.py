@@ -163,7 +163,9 @@ def alerts_worse(settings: Settings, histories: Sequence[History], trained: Mode
     cells = np.cumsum([history.values.size for history in chosen])
     chosen = [_rows(history, slice(-MOST_ROWS, None)) for history in chosen[: np.searchsorted(cells, MOST_CELLS) + 1]]
     try:
-        verdict = Trial(settings, chosen, trained.with_weights_of(start), Runner(), rng).judge(trained, may_tie=True)
+        verdict = Trial(settings, chosen, trained.with_weights_of(start), Runner(settings.device), rng).judge(
+            trained, may_tie=True
+        )
     except TooLittleHistory:
         return ""
     return "" if verdict.won else verdict.reason

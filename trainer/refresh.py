@@ -35,9 +35,9 @@ def refresh(
     rng = np.random.default_rng(seed)
     live = _serving(store, group, detector)
     histories = [without_faults(history, stretches) for history in recent_history(settings, group, rng)]
-    trial = Trial(settings, histories, live, runner := Runner(), rng)
+    trial = Trial(settings, histories, live, runner := Runner(settings.device), rng)
     log.info("training", group=group, live=live.name, series=len(trial.training))
-    candidate = _fine_tune(live, detector, trial.training, int(rng.integers(2**31)), steps)
+    candidate = _fine_tune(live, detector, trial.training, int(rng.integers(2**31)), steps, settings.device)
     log.info("judging", group=group)
     verdict = trial.judge(candidate)
     if verdict.won and stretches:
@@ -68,7 +68,9 @@ def _serving(store: ModelStore, group: str, detector: str) -> Model:
     return shipped_model(detector)
 
 
-def _fine_tune(live: Model, detector: str, histories: list[History], seed: int, steps: int | None) -> Model:
+def _fine_tune(
+    live: Model, detector: str, histories: list[History], seed: int, steps: int | None, device: str
+) -> Model:
     is_shipped = live.name.endswith("@shipped")
     settings = settings_of(detector, {} if is_shipped else live.manifest.settings)
     start = starting_point(detector, settings) if is_shipped else live
@@ -80,7 +82,9 @@ def _fine_tune(live: Model, detector: str, histories: list[History], seed: int, 
             logged_at = time.monotonic()
             log.info("training", done=f"{done:.0%}")
 
-    return fit(histories, detector, settings, start=start, seed=seed, steps=steps, on_progress=log_progress)
+    return fit(
+        histories, detector, settings, start=start, seed=seed, steps=steps, on_progress=log_progress, device=device
+    )
 
 
 def attempt(round_of: Callable[[str], None], group: str) -> bool:

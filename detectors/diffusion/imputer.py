@@ -115,7 +115,7 @@ class Imputer(Network):
         share = level / self.schedule.levels
         if state.is_cuda:
             dtype = torch.bfloat16 if self.training else torch.float16
-            reduced = self.settings.gpu_precision == "float16" and (not self.training or torch.cuda.is_bf16_supported())
+            reduced = torch.cuda.is_bf16_supported() if self.training else self.settings.gpu_precision == "float16"
         else:
             # Scores on a CPU stay in float32, where they do not depend on the size of the batch.
             dtype, reduced = torch.bfloat16, self.training and _cpu_has_bfloat16()

@@ -1,10 +1,22 @@
 """Transformer parts that both networks use."""
 
 import math
+from itertools import repeat
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+
+# CUDA's fused attention has one block of its grid for each sequence, and a grid may be this high.
+MOST_SEQUENCES = 65_535
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    if len(query) <= MOST_SEQUENCES:
+        return functional.scaled_dot_product_attention(query, key, value, bias)
+    biases = repeat(None) if bias is None else bias.expand(len(query), -1, -1, -1).split(MOST_SEQUENCES)
+    return torch.cat(list(map(attend, *(part.split(MOST_SEQUENCES) for part in (query, key, value)), biases)))
 
 
 def sinusoids(positions: Tensor, size: int) -> Tensor:
@@ -52,6 +64,6 @@ class EncoderLayer(nn.Module):
             logits = (query * query.shape[-1] ** -0.5) @ key.mT
             attended = (logits if bias is None else logits + bias).softmax(-1) @ value
         else:
-            attended = functional.scaled_dot_product_attention(query, key, value, bias)
+            attended = attend(query, key, value, bias)
         tokens = tokens + self.merge(attended.transpose(1, 2).flatten(2))
         return tokens + self.feed(tokens)

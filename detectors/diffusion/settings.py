@@ -34,7 +34,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     steps: Annotated[int, Meta(ge=1)] = 1
     samples: Annotated[int, Meta(ge=1, le=64)] = 1
     start: Literal["zeros", "noise"] = "zeros"
-    gpu_precision: Literal["float16", "float32"] = "float16"
+    gpu_precision: Literal["float16", "float32"] = "float32"
 
     batch: Size = 32
     training_steps: Annotated[int, Meta(ge=1)] = 2000

@@ -16,6 +16,7 @@ import structlog
 from detectors.base import Arrays
 from detectors.errors import TocsinError
 from detectors.model import Model, ModelError
+from detectors.runner import check_device
 from detectors.registry import entry
 from stream.workers.link import Link, Message, nameless_memory
 
@@ -35,13 +36,22 @@ class BatchFailed(TocsinError):
 
 
 class Worker:
-    def __init__(self, slot: int) -> None:
+    def __init__(self, slot: int, device: str) -> None:
         ours, theirs = socket.socketpair()
         memory = nameless_memory()
         with theirs:
             self.process = subprocess.Popen(
                 # -P: a folder named `stream` in the working directory must not be imported.
-                [sys.executable, "-P", "-m", "stream.workers.worker", str(theirs.fileno()), str(memory), str(slot)],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "stream.workers.worker",
+                    str(theirs.fileno()),
+                    str(memory),
+                    str(slot),
+                    device,
+                ],
                 stdin=subprocess.PIPE,
                 pass_fds=(theirs.fileno(), memory),
                 env={name: text for name, text in os.environ.items() if not name.startswith("TOCSIN_")} | _ONE_THREAD,
@@ -76,8 +86,9 @@ class Worker:
 class Pool:
     """`size` workers for each detector; by default one, or one per GPU. All methods are thread-safe."""
 
-    def __init__(self, size: int | None = None, timeout_s: float = 30) -> None:
-        self._size, self._timeout_s = size, timeout_s
+    def __init__(self, size: int | None = None, timeout_s: float = 30, device: str = "auto") -> None:
+        check_device(device)
+        self._size, self._timeout_s, self._device = size, timeout_s, device
         self._changed, self._closed = threading.Condition(), threading.Event()
         self._idle: dict[str, deque[Worker]] = {}
         self._queued: dict[str, deque[object]] = {}
@@ -182,7 +193,7 @@ class Pool:
                 with self._changed:
                     if self._closed.is_set():
                         return
-                    worker = Worker(slot)
+                    worker = Worker(slot, self._device)
                     self._workers.add(worker)
                 worker.link.connection.settimeout(START_LIMIT_S)
                 ready, _ = worker.link.receive()

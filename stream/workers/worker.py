@@ -18,8 +18,8 @@ def _die_with_parent() -> None:
     os._exit(0)
 
 
-def serve(link: Link, slot: int) -> None:
-    gpus = gpu_count()
+def serve(link: Link, slot: int, device: str) -> None:
+    gpus = gpu_count(device)
     if gpus:
         import torch
 
@@ -55,8 +55,8 @@ if __name__ == "__main__":
     threading.Thread(target=_die_with_parent, daemon=True).start()
     collect_rarely()
     keep_freed_memory()
-    connection, memory, slot = map(int, sys.argv[1:])
+    connection, memory, slot = map(int, sys.argv[1:4])
     try:
-        serve(Link(socket.socket(fileno=connection), memory), slot)
+        serve(Link(socket.socket(fileno=connection), memory), slot, sys.argv[4])
     except EOFError, ConnectionError:
         os._exit(0)

@@ -116,7 +116,7 @@ def test_a_group_rolled_back_to_another_detectors_shipped_model_is_trained_from_
     monkeypatch.setattr(trainer, "fit", lambda _, detector, settings, *, start, **__: (detector, settings, start))
     live = trainer._serving(store, "tfcid", "tfcid")
     assert live.name == "curriculum@shipped"
-    assert trainer._fine_tune(live, "tfcid", [], 0, 1) == (
+    assert trainer._fine_tune(live, "tfcid", [], 0, 1, "cpu") == (
         "tfcid",
         settings_of("tfcid", {}),
         store.load("tfcid@shipped"),

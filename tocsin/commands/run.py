@@ -39,7 +39,8 @@ def run(
     )
     configure_logs(settings.log_format, settings.log_level)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), Pool(settings.workers, settings.worker_timeout.total_seconds()) as pool:
+    timeout_s = settings.worker_timeout.total_seconds()
+    with suppress(KeyboardInterrupt), Pool(settings.workers, timeout_s, settings.device) as pool:
         # Workers start up while this process imports the rest.
         for name in settings.rules().groups().values():
             pool.start(name)

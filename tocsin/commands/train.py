@@ -49,6 +49,7 @@ def train(
             seed=seed,
             steps=steps,
             on_progress=on_progress,
+            device=settings.device,
         )
     kept = "Training did not clearly beat the shipped weights on held-out data"
     if start and model.weights_file != start.weights_file:

@@ -72,7 +72,12 @@ def backfill(remote: Remote, history: Iterable[Samples], on_progress: Callable[[
     remote.ask(Latest(Selector.exactly([])))  # a pipeline that is down is to be found out before the work
     layout = remote.run(read_layout(remote.wire, TopicPartition(remote.topics.layout, 0), remote.partitions))
     assert layout is not None  # an instance has replied
-    engine, shaper, ends, samples = Engine(settings, Runner()), Shaper(settings.rules(), layout), _Ends(), 0
+    engine, shaper, ends, samples = (
+        Engine(settings, Runner(settings.device)),
+        Shaper(settings.rules(), layout),
+        _Ends(),
+        0,
+    )
     partitions = set[int]()
     for chunk in history:
         if len(shaped := shaper.apply(chunk)):

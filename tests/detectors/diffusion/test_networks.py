@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from detectors.diffusion import layers
 from detectors.diffusion.device import Batcher, pad, padded_shape, unpad
 from detectors.diffusion.masks import pose, scoring_mask
 from detectors.diffusion.tfcid import FrequencyStream, contrast, symmetric_kl
@@ -183,3 +184,17 @@ def test_the_gradient_is_reversed_for_the_temporal_stream_alone():
 def test_settings_that_do_not_fit_together_are_refused(changes, cause):
     with pytest.raises(TocsinError, match=cause):
         settings_of("curriculum", changes)
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_attention_is_given_no_more_sequences_than_cuda_takes(has_bias, monkeypatch):
+    torch.manual_seed(0)
+    layer, tokens, sizes = layers.EncoderLayer(8, 2, 16).eval(), torch.randn(25, 6, 8), []
+    bias, fused = torch.randn(25, 6) if has_bias else None, layers.functional.scaled_dot_product_attention
+    whole = layer(tokens, bias)
+    monkeypatch.setattr(layers, "MOST_SEQUENCES", 10)
+    monkeypatch.setattr(
+        layers.functional, "scaled_dot_product_attention", lambda *given: sizes.append(len(given[0])) or fused(*given)
+    )
+    torch.testing.assert_close(layer(tokens, bias), whole)
+    assert sizes == [10, 10, 5]
