@@ -1,4 +1,4 @@
-"""The `paper` presets as tocsin runs them in float16, beside eager float32 torch on the same device, at equal steps and samples.
+"""The `paper` presets in float16, beside eager float32 torch on the same device, at equal steps and samples.
 
 python -m benchmarks.paper [--windows N ...] [--rounds N]
 

@@ -1,8 +1,8 @@
-"""tocsin beside Quix Streams with River's HalfSpaceTrees and with krcf, on one broker in one run.
+"""tocsin beside Kafka Streams and Quix Streams, each with a cheap and a costly detector, on one broker in one run.
 
-python -m benchmarks.pipeline [--only throughput|batched|latency ...] [--peers river|krcf ...]
+python -m benchmarks.pipeline [--only throughput|batched|latency ...] [--peers zscore|rcf|river|krcf ...]
 
-Needs `pip install -e ".[dev,bench]"`. CPU time is that of all of a system's processes, and not the broker's.
+`make bench` installs what it needs. CPU time is that of all of a system's processes, and not the broker's.
 """
 
 import statistics
@@ -14,10 +14,16 @@ from benchmarks.rig import INTERVAL_S, PATIENT, START_S, Load, deployments, pars
 from stream.encode import decode_event
 
 SERIES = 1000
-WARM_UP_STEPS = 300  # past the first window of both peers
+WARM_UP_STEPS = 300  # past the first window of every peer
 ROUNDS = 3
-ROUND_SAMPLES = {"tocsin": 1_000_000, "river": 50_000, "krcf": 50_000}
-NAMES = {"tocsin": "tocsin", "river": "Quix Streams + River", "krcf": "Quix Streams + krcf"}
+ROUND_SAMPLES = {"tocsin": 1_000_000, "zscore": 1_000_000, "rcf": 30_000, "river": 50_000, "krcf": 30_000}
+PEERS = {
+    "zscore": "Kafka Streams + z-score",
+    "rcf": "Kafka Streams + RCF",
+    "river": "Quix Streams + River",
+    "krcf": "Quix Streams + krcf",
+}
+NAMES = PEERS | {"tocsin": "tocsin"}
 LATENCY_S = 15
 # River pauses once in this many samples of a series. A run that is shorter would have one pause too many, or none.
 WINDOW_STEPS = 250
@@ -56,28 +62,30 @@ def compare(new_deployment, peers, title, config, per_message, with_latency):
             load = Load(deployment, SERIES, keyed=kind != "tocsin", per_message=per_message)
             load.send(WARM_UP_STEPS * SERIES)
             system.finish(load)
+            if kind == "zscore":
+                system.rate(load, 2 * ROUND_SAMPLES[kind])  # until the JIT compiler has done its work
             rounds = [system.rate(load, ROUND_SAMPLES[kind]) for _ in range(ROUNDS)]
             rates[kind] = statistics.median(rounds)
             spread = f"{min(rounds):,.0f} to {max(rounds):,.0f}"
             print(
-                f"  {NAMES[kind]:22} {rates[kind]:9,.0f} samples per CPU-second ({spread}), {system.megabytes():.0f} MB"
+                f"  {NAMES[kind]:23} {rates[kind]:9,.0f} samples per CPU-second ({spread}), {system.megabytes():.0f} MB"
             )
-            if with_latency:
-                shares = {"half its own rate": rates[kind] / 2}
+            if with_latency and kind in ("river", "tocsin"):
+                shares = {"half River's rate": rates["river"] / 2} if "river" in rates else {}
                 if kind == "tocsin":
-                    shares = {"half the better peer's rate": max(map(rates.get, peers)) / 2}
                     shares |= {f"{share:.0%} of its own rate": share * rates[kind] for share in (0.1, 0.5, 0.8)}
                 for label, rate in shares.items():
                     p50, p95, p99, rate, busy = latency_ms(deployment, system, load, rate)
                     waits = f"p50 {p50:.0f} ms, p95 {p95:.0f} ms, p99 {p99:.0f} ms"
                     print(f"    at {label} ({rate:,.0f}/s): {waits}, {busy:.0%} of a core")
-    print(f"  tocsin handles {rates['tocsin'] / max(map(rates.get, peers)):.1f} times the better peer's rate")
+    for peer in peers:
+        print(f"  tocsin handles {rates['tocsin'] / rates[peer]:.2f} times the rate of {NAMES[peer]}")
 
 
 def main() -> None:
     parser = parser_with_broker(__doc__)
     parser.add_argument("--only", nargs="+", choices=["throughput", "batched", "latency"])
-    parser.add_argument("--peers", nargs="+", choices=["river", "krcf"], default=["river", "krcf"])
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     arguments = parser.parse_args()
     parts = set(arguments.only or ["throughput", "batched", "latency"])
     with deployments(arguments.bootstrap) as new_deployment:

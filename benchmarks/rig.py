@@ -16,7 +16,7 @@ import psutil
 
 from stream.logs import configure_logs
 from tests.support.deployment import Deployment, wait_for
-from tocsin.broker import Broker
+from tocsin.broker import Broker, find_java, maven_jars
 
 START_S = 1_700_000_000
 INTERVAL_S = 60
@@ -26,6 +26,15 @@ BATCH_SAMPLES = 150
 WARM_UP_STEPS = 120
 # Writing a backlog takes a while, and a frozen system must not lose its partitions meanwhile.
 PATIENT = 'session_timeout = "2m"\n'
+JVM_PEERS = ("zscore", "rcf")
+JVM_ARTIFACTS = (
+    "org.apache.kafka:kafka-streams:jar:4.4.0:compile",
+    "com.fasterxml.jackson.core:jackson-databind:jar:2.23.0:compile",
+    "software.amazon.randomcutforest:randomcutforest-core:jar:4.4.0:compile",
+    "org.slf4j:slf4j-nop:jar:2.0.20:compile",
+)
+# For one busy thread, the serial collector with a roomy nursery spends the least CPU.
+JVM_FLAGS = ("-XX:+UseSerialGC", "-Xmx4g", "-Xmn256m")
 
 
 def parser_with_broker(description):
@@ -179,8 +188,12 @@ class Peer(System):
     def __init__(self, deployment, kind):
         self.deployment, settings = deployment, deployment.settings
         about = settings.bootstrap, deployment.input_topic, deployment.topics.scores, settings.publish_scores
-        command = [Path(sys.prefix, "peer/bin/python"), "-m", "benchmarks.peer", kind, *about, deployment.prefix]
-        self.process = subprocess.Popen(command)
+        if kind in JVM_PEERS:
+            jars = maven_jars("streams-peer-4.4.0", JVM_ARTIFACTS, "Kafka Streams and Random Cut Forest")
+            program = [find_java(), *JVM_FLAGS, "-cp", jars / "*", Path(__file__).parent / "jvm/StreamsPeer.java"]
+        else:
+            program = [Path(sys.prefix, "peer/bin/python"), "-m", "benchmarks.peer"]
+        self.process = subprocess.Popen([*program, kind, *about, deployment.prefix])
 
     def has_scored(self, load):
         assert self.process.poll() is None, "the peer has stopped"

@@ -52,19 +52,23 @@ def find_java() -> str:
 
 
 def kafka_jars() -> Path:
-    """The folder of Kafka's jars. It appears whole or not at all, so an interrupted download does no harm."""
+    return maven_jars(f"kafka-{KAFKA_VERSION}", ARTIFACTS, f"Apache Kafka {KAFKA_VERSION}")
+
+
+def maven_jars(folder: str, artifacts: Sequence[str], title: str) -> Path:
+    """Artifacts and all that they need. The folder appears whole or not at all, so an interruption does no harm."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tocsin"
-    jars = cache / f"kafka-{KAFKA_VERSION}"
+    jars = cache / folder
     if jars.exists():
         return jars
     from jgo.maven import MavenContext
 
-    print(f"Downloading Apache Kafka {KAFKA_VERSION} (45 MB, once) into {jars}", file=sys.stderr)
+    print(f"Downloading {title} (once) into {jars}", file=sys.stderr)
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as scratch, ThreadPoolExecutor(8) as threads:
             maven = MavenContext(repo_cache=Path(scratch, "repository"), timeout=60)
-            named, needed = maven.resolver.resolve([maven.create_dependency(artifact) for artifact in ARTIFACTS])
+            named, needed = maven.resolver.resolve([maven.create_dependency(artifact) for artifact in artifacts])
             used = [dependency for dependency in (*named, *needed) if dependency.scope in ("compile", "runtime")]
             gathered = Path(scratch, "jars")
             gathered.mkdir()
@@ -73,7 +77,7 @@ def kafka_jars() -> Path:
             if not jars.exists():
                 gathered.rename(jars)
     except (OSError, RuntimeError, ValueError) as error:
-        raise TocsinError(f"cannot download Kafka from Maven Central: {error}") from None
+        raise TocsinError(f"cannot download {title} from Maven Central: {error}") from None
     return jars
 
 

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-
 # CUDA's fused attention has one block of its grid for each sequence, and a grid may be this high.
 MOST_SEQUENCES = 65_535
 

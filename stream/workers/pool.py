@@ -16,8 +16,8 @@ import structlog
 from detectors.base import Arrays
 from detectors.errors import TocsinError
 from detectors.model import Model, ModelError
-from detectors.runner import check_device
 from detectors.registry import entry
+from detectors.runner import check_device
 from stream.workers.link import Link, Message, nameless_memory
 
 ATTEMPTS = 2
