@@ -11,7 +11,7 @@ import numpy as np
 from aiokafka.structs import TopicPartition
 
 from benchmarks.rig import INTERVAL_S, PATIENT, START_S, Load, deployments, parser_with_broker, running
-from stream.encode import decode_event
+from stream.events import decode_event
 
 SERIES = 1000
 WARM_UP_STEPS = 300  # past the first window of every peer

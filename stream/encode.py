@@ -3,36 +3,20 @@
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from itertools import islice, repeat
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any, Literal
 
 import msgspec
 import numpy as np
 
-from stream.events import Alert, Incident, Members, Rejection, Scores
+from stream.events import Alert, ChannelScore, Incident, Members, Rejection, ScoreEvent, Scores, decode_event
 from stream.samples import Samples, parse_key
+from stream.score_json import encode_scores
+from stream.texts import Texts
 
 # JSON spells a control character with six bytes, and the whole must stay under Kafka's default limit of 1 MB.
 MAX_ORIGINAL_BYTES = 128 << 10
 MAX_REASON_CHARACTERS = 4000
-_FROM_NAME_TO_LABELS = itemgetter(slice(len('{"name":'), -len("}")))
-
-
-class ChannelScore(msgspec.Struct, gc=False):
-    value: float | None
-    expected: float | None
-    lower: float | None
-    upper: float | None
-
-
-class ScoreEvent(msgspec.Struct, gc=False):
-    name: str
-    labels: dict[str, str]
-    timestamp: int
-    score: float
-    model: str
-    warming_up: bool
-    channels: dict[str, ChannelScore]
 
 
 class _Sample(msgspec.Struct, gc=False, omit_defaults=True):
@@ -49,22 +33,26 @@ class Encoder:
         self.format = format
         self._encode = (msgspec.json if format == "json" else msgspec.msgpack).Encoder().encode
 
-    def scores(self, scores: Scores) -> list[bytes]:
+    def scores(self, scores: Scores) -> Texts:
         """One message per sample."""
+        if self.format == "json":
+            return encode_scores(scores)
+        series = list(map(parse_key, scores.key.tolist()))
         cells = map(
             ChannelScore,
             *map(self._nullable, (scores.value, scores.expected, scores.lower, scores.upper)),
         )
         events = map(
             ScoreEvent,
-            *self._names_and_labels(scores.key.tolist()),
+            map(attrgetter("name"), series),
+            map(attrgetter("labels"), series),
             scores.time_ms.tolist(),
             scores.score.tolist(),
             repeat(scores.model),
             scores.warming_up.tolist(),
             _by_channel(scores.channel.tolist(), cells, np.diff(scores.first_cell)),
         )
-        return list(map(self._encode, events))
+        return Texts.of(list(map(self._encode, events)))
 
     def event(self, event: Alert | Incident | Members | Rejection) -> bytes:
         if not isinstance(event, Rejection):
@@ -100,13 +88,6 @@ class Encoder:
             names = list(map(samples.channels.__getitem__, samples.channel.tolist()))
             messages = map(_Sample, *head, repeat(msgspec.UNSET), _by_channel(names, values, widths), counters)
         return list(map(list(samples.keys).__getitem__, owners)), list(map(self._encode, messages))
-
-    def _names_and_labels(self, keys: list[bytes]) -> tuple[Iterable[Any], Iterable[Any]]:
-        if self.format == "json":
-            # A key has both in JSON already, so the name's place takes them as they stand.
-            return map(msgspec.Raw, map(_FROM_NAME_TO_LABELS, keys)), repeat(msgspec.UNSET)
-        series = list(map(parse_key, keys))
-        return map(attrgetter("name"), series), map(attrgetter("labels"), series)
 
     def _nullable(self, numbers: np.ndarray) -> list[float | None]:
         # JSON writes null for what is not finite by itself.
@@ -147,8 +128,3 @@ def _by_channel(names: list[str], cells: Iterable[Any], widths: np.ndarray) -> I
     if (widths == 1).all():
         return ({name: cell} for name, cell in pairs)  # measured: quicker than any chain of built-ins
     return map(dict, map(islice, repeat(pairs), widths.tolist()))
-
-
-def decode_event(message: bytes) -> dict[str, Any]:
-    """A score, alert, incident or rejection, in either format."""
-    return (msgspec.json if message[:1] == b"{" else msgspec.msgpack).decode(message, type=dict[str, Any])

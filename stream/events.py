@@ -1,7 +1,7 @@
 """What comes out of the engine. docs/messages.md describes each field for subscribers."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, get_args
 
 import msgspec
 import numpy as np
@@ -40,6 +40,23 @@ class Scores(NamedTuple):
         taken = dict.fromkeys(("key", "time_ms", "score", "warming_up", "alerting"), samples)
         taken |= dict.fromkeys(("channel", "value", "expected", "lower", "upper"), cells)
         return self._replace(first_cell=first_cell, **{name: getattr(self, name)[at] for name, at in taken.items()})
+
+
+class ChannelScore(msgspec.Struct, gc=False):
+    value: float | None
+    expected: float | None
+    lower: float | None
+    upper: float | None
+
+
+class ScoreEvent(msgspec.Struct, gc=False):
+    name: str
+    labels: dict[str, str]
+    timestamp: int
+    score: float
+    model: str
+    warming_up: bool
+    channels: dict[str, ChannelScore]
 
 
 class Culprit(msgspec.Struct):
@@ -123,3 +140,8 @@ class Output:
     members: list[Members] = field(default_factory=list)
     counters: Samples | None = None  # only in a replay: one cell of each channel that was scored as a rate
     replies: list[Reply] = field(default_factory=list)
+
+
+def decode_event(message: bytes) -> dict[str, Any]:
+    """A score, alert, incident or rejection, in either format."""
+    return (msgspec.json if message[:1] == b"{" else msgspec.msgpack).decode(message, type=dict[str, Any])

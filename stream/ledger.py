@@ -8,8 +8,7 @@ from typing import NamedTuple
 import msgspec
 from aiokafka.structs import TopicPartition
 
-from stream.encode import decode_event
-from stream.events import Alert, Incident, Suspect
+from stream.events import Alert, Incident, Suspect, decode_event
 from stream.kafka.reading import to_end
 from stream.kafka.wire import Fetched, Wire
 from stream.samples import series_key

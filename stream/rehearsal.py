@@ -19,6 +19,7 @@ from stream.kafka.batches import pack, unpack
 from stream.log_records import Block, Progress, Record, Tick
 from stream.rules import Rule
 from stream.samples import Samples, series_key
+from stream.score_json import encode_scores
 from stream.settings import Settings
 from stream.texts import Texts
 
@@ -31,7 +32,9 @@ def precompile(detectors: Iterable[str], infer: Infer) -> None:
     records: list[Record] = [Block.of(samples, 1), Tick(1, {"x": 1}, [Progress("x", 0, 60_000, 1)])]
     rules = [Rule.model_validate({"limit": {"above": 2}})]
     for detector in detectors:
-        Engine(Settings.model_construct(detector=detector, rule=rules), infer, pulses=True).process(records)
+        engine = Engine(Settings.model_construct(detector=detector, rule=rules), infer, pulses=True)
+        for scores in engine.process(records).scores:
+            encode_scores(scores)
     corrections.unlearn(np.zeros(1, channel.STATE), 0, 0, 0, 0.0, 0.0)
     unpack(pack([b""], 0, [b""], partitions=2)[0][1], 0)
 

@@ -25,6 +25,8 @@ class Texts(Sequence[bytes]):
 
     @classmethod
     def of(cls, texts: Sequence[bytes]) -> Texts:
+        if isinstance(texts, Texts):
+            return texts
         return cls.sized(bytearray().join(texts), np.fromiter(map(len, texts), np.int64, len(texts)))
 
     @classmethod
@@ -37,6 +39,8 @@ class Texts(Sequence[bytes]):
 
     @classmethod
     def joined(cls, pieces: Sequence[Texts]) -> Texts:
+        if len(pieces) < 2:
+            return pieces[0] if pieces else cls.of([])
         content = bytearray().join(piece.content.data for piece in pieces)
         return cls.sized(content, np.concatenate([piece.sizes for piece in pieces]))
 

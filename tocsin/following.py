@@ -12,8 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from detectors.errors import TocsinError
-from stream.encode import decode_event
-from stream.events import Alert, Incident
+from stream.events import Alert, Incident, decode_event
 from stream.kafka import clients
 from stream.kafka.topics import Topics, ensure_topics, own_configs
 from stream.samples import moment

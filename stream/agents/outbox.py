@@ -19,6 +19,7 @@ from stream.kafka.topics import Topics
 from stream.kafka.wire import Batch, Wire
 from stream.samples import parse_key, series_key
 from stream.settings import Settings
+from stream.texts import Texts
 
 
 @dataclass
@@ -66,15 +67,15 @@ class Outbox:
         """Thread-safe."""
         parcel, rejections = Parcel(), list(output.rejections)
         keys: list[bytes] = []
-        messages: list[bytes] = []
+        pieces: list[Texts] = []
         for scores in output.scores:
             parcel.scored += len(scores.score)
             if self._only_anomalous:
                 scores = scores.take(np.flatnonzero(scores.score >= 1))
             if len(scores.score):
                 keys += scores.key.tolist()
-                messages += self._encoder.scores(scores)
-        self._add(parcel, self._topics.scores, keys, messages, rejections)
+                pieces.append(self._encoder.scores(scores))
+        self._add(parcel, self._topics.scores, keys, Texts.joined(pieces), rejections)
         keys = [series_key(alert.name, alert.labels) for alert in output.alerts]
         self._add(parcel, self._topics.alerts, keys, list(map(self._encoder.event, output.alerts)), rejections)
         parcel.batches += self._wire.batches(
@@ -102,7 +103,8 @@ class Outbox:
     ) -> None:
         batches = self._wire.batches(topic, messages, keys)
         # Kafka would refuse such an event for ever. It takes a thousand channels with very long names.
-        if any(len(batch) > MAX_VALUE_BYTES for _, batch in batches) and max(map(len, messages)) > MAX_VALUE_BYTES:
+        is_full = any(len(batch) > MAX_VALUE_BYTES for _, batch in batches)
+        if is_full and Texts.of(messages).sizes.max() > MAX_VALUE_BYTES:
             fitting = []
             for key, message in zip(keys, messages, strict=True):
                 if len(message) <= MAX_VALUE_BYTES:

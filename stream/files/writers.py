@@ -143,7 +143,7 @@ class ScoreWriter(_Writer):
             self._write(scores)
 
     def _lines(self, events: Scores) -> list[bytes]:
-        return self._encoder.scores(events)
+        return list(self._encoder.scores(events))
 
     @classmethod
     def _table(cls, events: Scores) -> pa.Table:

@@ -1,10 +1,11 @@
 import base64
+import json
 
 import numpy as np
 import pytest
 
-from stream.encode import Encoder, decode_event
-from stream.events import Alert, Culprit, Rejection, Scores
+from stream.encode import Encoder
+from stream.events import Alert, Culprit, Rejection, Scores, decode_event
 from stream.samples import Samples, series_key
 from stream.texts import Texts
 from tests.stream.cells import cells, decode
@@ -52,6 +53,28 @@ def test_scores(format):
     }
     assert second["warming_up"] is True
     assert second["channels"] == {"value": {"value": 3, "expected": None, "lower": None, "upper": None}}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_json_scores_say_what_msgpack_scores_say(seed):
+    rng = np.random.default_rng(seed)
+    texts = ["value", "", "a,b", 'say "no"', "\0\\", "é😀" * 200]
+    numbers = [np.nan, np.inf, -np.inf, -0.0, 5e-324, -1.7976931348623157e308, *rng.normal(size=9) * 1e5]
+    channels = [rng.permutation(len(texts))[: rng.integers(1, 5)] for _ in range(seed)]
+    first_cell = np.cumsum([0, *map(len, channels)])
+    scores = Scores(
+        np.array([series_key(texts[own[0]], {texts[own[-1]]: "}"}) for own in channels], object),
+        texts[seed % len(texts)],
+        rng.integers(-(10**14), 10**14, seed),
+        rng.exponential(size=seed),
+        *rng.random((2, seed)) < 0.5,
+        first_cell,
+        np.array([texts[index] for own in channels for index in own], object),
+        *rng.choice(numbers, (4, first_cell[-1])),
+    )
+    events = list(map(json.loads, Encoder("json").scores(scores)))
+    assert len(events) == seed
+    assert events == list(map(decode_event, Encoder("msgpack").scores(scores)))
 
 
 @FORMATS

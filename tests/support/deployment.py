@@ -19,7 +19,7 @@ from aiokafka.structs import TopicPartition
 from kafka.admin import ConfigResource
 from prometheus_client.parser import text_string_to_metric_families
 
-from stream.encode import decode_event
+from stream.events import decode_event
 from stream.kafka import clients
 from stream.kafka.topics import Topics, ensure_topics, own_configs
 from stream.kafka.wire import Wire

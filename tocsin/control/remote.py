@@ -29,9 +29,8 @@ from stream.control.actions import (
 )
 from stream.control.journal import Journal
 from stream.control.questions import Count, Explain, Latest, Preview, Reply
-from stream.encode import decode_event
 from stream.engine.silence import INPUT
-from stream.events import Alert, Incident, Members
+from stream.events import Alert, Incident, Members, decode_event
 from stream.incidents.pulse import RULED
 from stream.kafka import clients
 from stream.kafka.batches import MAX_VALUE_BYTES

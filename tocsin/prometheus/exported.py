@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
-from stream.encode import ChannelScore
-from stream.events import Incident
+from stream.events import ChannelScore, Incident
 from stream.ledger import Entry, series_id
 from stream.samples import EXPORTED_PREFIX, describe, series_key
 

@@ -13,8 +13,7 @@ from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import KafkaError
 
 from detectors.errors import TocsinError
-from stream.encode import decode_event
-from stream.events import Incident
+from stream.events import Incident, decode_event
 from stream.kafka import clients
 from stream.kafka.topics import Topics, ensure_topics, own_configs
 from stream.kafka.troubles import Troubles

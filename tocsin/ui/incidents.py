@@ -8,8 +8,7 @@ from typing import NamedTuple
 import msgspec
 from aiokafka.structs import TopicPartition
 
-from stream.encode import decode_event
-from stream.events import Incident, Members, Suspect
+from stream.events import Incident, Members, Suspect, decode_event
 from stream.kafka.reading import to_end
 from stream.kafka.wire import Fetched, Wire
 from stream.ledger import REMEMBERED_ENDINGS, Ledger, series_of

@@ -7,8 +7,7 @@ from operator import attrgetter
 import msgspec
 import numpy as np
 
-from stream.encode import ChannelScore, ScoreEvent
-from stream.events import Scores
+from stream.events import ChannelScore, ScoreEvent, Scores
 from stream.formats.columns import column, flattened, resumed
 from stream.ledger import REMEMBERED_ENDINGS, Entry
 from stream.samples import series_key

@@ -11,8 +11,7 @@ from aiokafka.errors import KafkaError
 from aiokafka.structs import TopicPartition
 
 from detectors.errors import TocsinError
-from stream.encode import decode_event
-from stream.events import Alert
+from stream.events import Alert, decode_event
 from stream.kafka.fetcher import Cursor, Fetch, Fetcher
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Fetched, Wire
