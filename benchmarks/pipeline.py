@@ -42,9 +42,9 @@ def latency_ms(deployment, system, load, rate):
     system.finish(load)
     waits = []
     for partition, end in deployment.end_offsets(topic).items():
-        place, offset = TopicPartition(topic, partition), starts[partition]
+        tp, offset = TopicPartition(topic, partition), starts[partition]
         while offset < end:
-            [fetched] = deployment.run(wire.fetch(wire.leader(place), {place: offset}, 0, "test"))
+            [fetched] = deployment.run(wire.fetch(wire.leader(tp), {tp: offset}, 0, "test"))
             offset = fetched.records.next_offset
             for value, appended_ms in zip(fetched.records.values[::7], fetched.records.times_ms[::7], strict=True):
                 score = decode_event(value)

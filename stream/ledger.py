@@ -25,7 +25,7 @@ def series_of(subject: Alert | Suspect) -> str:
     return series_id(series_key(subject.name, subject.labels))
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     """Where and when an event was published."""
 
     partition: int
@@ -37,8 +37,8 @@ class Entry[Event: Alert | Incident = Alert](NamedTuple):
     event: Event  # its latest
     opening: Event  # and its first
     series: str  # of an incident, the one that led it at first
-    first: Place
-    latest: Place
+    first: Position
+    latest: Position
     overlaps: bool = False  # it fired while its series had another open alert of its kind
 
     @property
@@ -72,19 +72,19 @@ class Ledger[Event: Alert | Incident = Alert]:
                 event = msgspec.convert(decode_event(value or b""), self._kind)
             except ValueError, RecursionError:
                 continue
-            changes += self.add(event, Place(fetched.place.partition, offset, ms))
+            changes += self.add(event, Position(fetched.topic_partition.partition, offset, ms))
         return changes
 
-    def add(self, event: Event, place: Place) -> list[Entry[Event]]:
+    def add(self, event: Event, tp: Position) -> list[Entry[Event]]:
         if event.id in self.ended or (event.state == "resolved" and event.ended_at is None):
             return []
         if known := self.firing.get(event.id):
             if event.state == "firing" or _is_stale(event, known.event):
                 return []
-            entry = known._replace(event=event, latest=place)
+            entry = known._replace(event=event, latest=tp)
         else:
             series = _series_of(event)
-            entry = Entry(event, event, series, place, place, overlaps=(series, _kind_of(event)) in self._open)
+            entry = Entry(event, event, series, tp, tp, overlaps=(series, _kind_of(event)) in self._open)
         kind = entry.series, _kind_of(event)
         self._open[kind] += entry.is_firing - bool(known)
         if not self._open[kind]:

@@ -21,7 +21,7 @@ class Part(msgspec.Struct, array_like=True, gc=False):
 
     cells: int
     # The wall clock if the router had caught up with that partition, else the latest Kafka timestamp among these
-    # records, kept between the partition's `through_ms` and the wall clock.
+    # records, kept between the partition's `watermark_ms` and the wall clock.
     sent_ms: int
     topic: str = ""
     partition: int = 0
@@ -53,15 +53,14 @@ class Block:
         return Block(self.samples.take(cells), parts)
 
 
-@dataclass(frozen=True)
-class Progress:
+class Progress(msgspec.Struct, frozen=True):
     """How far one input partition has been routed."""
 
     topic: str
     partition: int
     # All that was sent to it before this time is in earlier blocks: the wall clock if the router has caught up, else
     # the earliest Kafka timestamp among the records routed last, capped at the wall clock.
-    through_ms: int
+    watermark_ms: int = msgspec.field(name="through_ms")
     last_input_ms: int  # `sent_ms` of its latest record, whichever partition that went to; 0 if none has been seen
     # More is known to wait there, or its broker has just answered. Order is never given up on while it is.
     awaited: bool = False

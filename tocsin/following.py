@@ -43,14 +43,17 @@ def follow_events(
     """Events, without repeats. Unless told to `wait` for more, it ends with those that exist now."""
     topic = getattr(Topics.of(settings), kind)
     count = ensure_topics(settings, {topic: own_configs(settings)[topic]})[topic]
-    places, seen = [TopicPartition(topic, partition) for partition in range(count)], dict[tuple[Any, ...], None]()
+    topic_partitions, seen = (
+        [TopicPartition(topic, partition) for partition in range(count)],
+        dict[tuple[Any, ...], None](),
+    )
     try:
         with closing(clients.consumer(settings)) as consumer:
-            consumer.assign(places)
-            ends = consumer.end_offsets(places)
-            for place in places if only_new else ():
-                consumer.seek(place, ends[place])
-            while not is_over() and (wait or any(consumer.position(place) < ends[place] for place in places)):
+            consumer.assign(topic_partitions)
+            ends = consumer.end_offsets(topic_partitions)
+            for tp in topic_partitions if only_new else ():
+                consumer.seek(tp, ends[tp])
+            while not is_over() and (wait or any(consumer.position(tp) < ends[tp] for tp in topic_partitions)):
                 for record in (record for records in consumer.poll(500).values() for record in records):
                     try:
                         event = decode_event(record.value or b"")

@@ -145,18 +145,18 @@ async def _fill(reservoir: Reservoir, settings: Settings, offsets: list[range], 
             # A partition is itself a random choice of series. Few, read far back, beat all of them read briefly.
             if allowance <= 0 or reservoir.has_dropped_series:
                 break
-            place, search = TopicPartition(topic, number), READ_CELLS // len(offsets)
-            allowance -= await _read_back(wire, place, offsets[number], reservoir, allowance, search)
+            tp, search = TopicPartition(topic, number), READ_CELLS // len(offsets)
+            allowance -= await _read_back(wire, tp, offsets[number], reservoir, allowance, search)
 
 
 async def _read_back(
-    wire: Wire, place: TopicPartition, offsets: range, reservoir: Reservoir, allowance: int, search: int
+    wire: Wire, tp: TopicPartition, offsets: range, reservoir: Reservoir, allowance: int, search: int
 ) -> int:
     """Read the newest first, for `search` cells or, once the group turns up, `allowance`. Returns what was spent."""
     spent, found, stride = 0, False, FIRST_STRIDE
     while offsets and spent < (allowance if found else min(search, allowance)):
         spent_before = spent
-        async with aclosing(_records(wire, place, offsets[-stride:])) as records:
+        async with aclosing(_records(wire, tp, offsets[-stride:])) as records:
             async for offset, value in records:
                 spent += RECORD_CELLS
                 with suppress(LogError):  # someone's stray message, which the instances have passed over too
@@ -171,12 +171,12 @@ async def _read_back(
     return spent
 
 
-async def _records(wire: Wire, place: TopicPartition, offsets: range) -> AsyncGenerator[tuple[int, bytes]]:
-    async for fetched in to_end(wire, place, offsets.start, "history", offsets.stop):
+async def _records(wire: Wire, tp: TopicPartition, offsets: range) -> AsyncGenerator[tuple[int, bytes]]:
+    async for fetched in to_end(wire, tp, offsets.start, "history", offsets.stop):
         records = fetched.records
         for offset, why in records.unreadable:
             if offset in offsets:
-                log.warning("passing over some history", partition=place.partition, offset=offset, cause=why)
+                log.warning("passing over some history", partition=tp.partition, offset=offset, cause=why)
         for offset, value in zip(records.offsets.tolist(), records.values, strict=True):
             if value and offset in offsets:
                 yield offset, value

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from detectors.compiled import argmax, inline_kernel
-from detectors.evidence.terms import COMPANY
+from detectors.evidence.terms import AGGREGATION
 
 # A channel whose evidence passes this in more than about one stretch of fifty is scaled down.
 STRETCH_SAMPLES, QUIET_PEAK = 32, 2.25
@@ -18,7 +18,7 @@ LEAST_DISTANCE, MOST_SUPPORT = 2.0, 12.0
 # Among more channels than this, it is the share of them that counts.
 CROWD = 64.0
 # Thresholds tell evidence apart only up to 200.
-MOST_COMPANY = 180.0
+MOST_AGGREGATION = 180.0
 
 FIELDS = [("peak", "f4"), ("usual_peak", "f4"), ("was_high", "?")]
 
@@ -46,5 +46,5 @@ def combine(evidence: np.ndarray, cells: np.ndarray, weights: np.ndarray) -> flo
     worst, total = argmax(evidence), 0.0
     for index in range(len(evidence)):
         total += cells[index].support * (index != worst)
-    others = weights[COMPANY] * total * min(CROWD / len(evidence), 1.0)
-    return evidence[worst] + others / (1 + others / MOST_COMPANY)
+    others = weights[AGGREGATION] * total * min(CROWD / len(evidence), 1.0)
+    return evidence[worst] + others / (1 + others / MOST_AGGREGATION)

@@ -24,9 +24,9 @@ TERMS = {
     "lean": Term(0.2, "A few errors in a row on one side."),
     "today": Term(0.55, "A value far from the last days' at this minute."),
     "oddness": Term(0.1, "What the detector itself finds odd: a new shape, or a value that its peers do not imply."),
-    "company": Term(2.4, "Several channels that jump at once."),
+    "aggregation": Term(2.4, "Several channels that jump at once."),
 }
-DISTANCE, RELATION, LIVELINESS, STUCK, ERROR, RECORD, LEAN, TODAY, ODDNESS, COMPANY = range(len(TERMS))
+DISTANCE, RELATION, LIVELINESS, STUCK, ERROR, RECORD, LEAN, TODAY, ODDNESS, AGGREGATION = range(len(TERMS))
 TRACKS = 3  # the first terms, which follow a deviation over all durations
 
 

@@ -54,7 +54,7 @@ class Member(Protocol):
     async def score(self, fetch: Any) -> None: ...
     async def track(self, fetch: Any) -> None: ...
     async def revoked(self) -> None: ...
-    async def assigned(self, places: set[TopicPartition], generation: int) -> None: ...
+    async def assigned(self, topic_partitions: set[TopicPartition], generation: int) -> None: ...
     def fail(self, error: BaseException) -> None: ...
 
 
@@ -115,7 +115,7 @@ class _Consumer(driver.Consumer):
 
     async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
         app: Any = self.app
-        await app.guarded(app.member.assigned({TopicPartition(*place) for place in assigned}, generation_id))
+        await app.guarded(app.member.assigned({TopicPartition(*tp) for tp in assigned}, generation_id))
         app.on_rebalance_end()
 
     async def commit(self, *_: Any, **__: Any) -> bool:
@@ -206,15 +206,15 @@ class App(faust.App):
     async def on_stop(self) -> None:
         """The member has drained and committed."""
 
-    async def deliver(self, place: TopicPartition, fetch: Any, undo: Callable[[], object] = bool) -> None:
-        """Hand a fetch to the agent of `place`, and wait until it has been dealt with.
+    async def deliver(self, tp: TopicPartition, fetch: Any, undo: Callable[[], object] = bool) -> None:
+        """Hand a fetch to the agent of `tp`, and wait until it has been dealt with.
 
         It goes as a bare value. Faust would drop a message or an event without a word, if a rebalance overtook it.
         To cancel this cancels the agent's work on it, and calls `undo` unless that work was done.
         """
         delivery = _Delivery(fetch, self.loop.create_future())
         try:
-            channel = await asyncio.shield(self._channels[self._agent_of.get(place.topic, "route")])
+            channel = await asyncio.shield(self._channels[self._agent_of.get(tp.topic, "route")])
             await channel.put(delivery)
             await delivery.handled
         finally:
@@ -259,12 +259,14 @@ class App(faust.App):
 
         await self._in_thread(attempt)
 
-    async def committed(self, places: Collection[TopicPartition]) -> dict[TopicPartition, OffsetAndMetadata]:
+    async def committed(self, topic_partitions: Collection[TopicPartition]) -> dict[TopicPartition, OffsetAndMetadata]:
         """Also of partitions that other instances own. It waits for a coordinator that is moving or loading.
 
         aiokafka's own takes such a coordinator's refusal for an answer that nothing was ever committed.
         """
-        topics = [(topic, [number for (number,) in rows]) for topic, rows in by_topic((one, ()) for one in places)]
+        topics = [
+            (topic, [number for (number,) in rows]) for topic, rows in by_topic((one, ()) for one in topic_partitions)
+        ]
 
         async def attempt(coordinator: Any) -> dict[TopicPartition, OffsetAndMetadata]:
             await coordinator.ensure_coordinator_known()
@@ -289,7 +291,7 @@ class App(faust.App):
                         raise
                 await asyncio.sleep(RETRY_S)
 
-        return await self._in_thread(persist) if places else {}
+        return await self._in_thread(persist) if topic_partitions else {}
 
     def _check(self, coordinator: Any, code: int, topic: str | None = None) -> None:
         """Heartbeats see to the errors that call for joining again."""

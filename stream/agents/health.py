@@ -79,12 +79,12 @@ class Health:
         metrics.lag.clear()
         metrics.models.clear()
         waiting_ms = [partition.waiting_since_ms for partition in partitions]
-        for place, source in instance.router.sources.items():
-            metrics.lag.labels(*place).set(max(0, max(source.end_offset, source.high_watermark) - source.routed_offset))
-            waiting_ms.append(source.state.through_ms)
+        for tp, source in instance.router.sources.items():
+            metrics.lag.labels(*tp).set(max(0, max(source.end_offset, source.high_watermark) - source.routed_offset))
+            waiting_ms.append(source.state.watermark_ms)
         shipped = {group: shipped_name(detector) for group, detector in instance.scorer.loader.groups.items()}
         for partition in partitions:
-            metrics.lag.labels(*partition.place).set(max(0, partition.cursor.end_offset - partition.offset))
+            metrics.lag.labels(*partition.topic_partition).set(max(0, partition.cursor.end_offset - partition.offset))
             for group, model in (shipped | partition.census.models).items():
                 metrics.models.labels(group, model).set(1)
         metrics.lag_seconds.set(max(0, now_ms() - min(filter(None, waiting_ms), default=now_ms())) / 1000)

@@ -21,7 +21,7 @@ from stream.kafka.log import NewerFormat
 from stream.kafka.pulses import decode_report
 from stream.kafka.topics import Topics
 from stream.kafka.wire import Fetched, Wire, now_ms
-from stream.ledger import Ledger, Place
+from stream.ledger import Ledger, Position
 from stream.settings import Settings
 
 FORMAT_VERSION = 1
@@ -40,7 +40,7 @@ class _Committed(msgspec.Struct):
 
 class IncidentAgent:
     def __init__(self, settings: Settings, wire: Wire, outbox: Outbox, commit: OffsetAndMetadata | None) -> None:
-        self.place = self.place_of(settings)
+        self.topic_partition = self.place_of(settings)
         self.offset = self.end_offset = 0
         self._settings, self._wire, self._outbox = settings, wire, outbox
         self._pacer, self._ledger = Pacer(settings.false_pages_per_week), Ledger(Incident)
@@ -70,8 +70,10 @@ class IncidentAgent:
         await self._ledger.catch_up(wire, Topics.of(self._settings).incidents)
         await self._restore()
         while True:
-            for fetched in await wire.fetch(wire.leader(self.place), {self.place: self.offset}, IDLE_WAIT_MS, _LANE):
-                await deliver(self.place, fetched)
+            for fetched in await wire.fetch(
+                wire.leader(self.topic_partition), {self.topic_partition: self.offset}, IDLE_WAIT_MS, _LANE
+            ):
+                await deliver(self.topic_partition, fetched)
             if self.offset >= self.end_offset:
                 await asyncio.sleep(ROUND_S)
 
@@ -100,7 +102,7 @@ class IncidentAgent:
     async def _publish(self, events: list[Incident]) -> None:
         # A replay after a crash repeats members, which does no harm.
         members = [one for one in self._pacer.tracker.newcomers() if one.incident not in self._ledger.ended]
-        news = [event for event in events if self._ledger.add(event, Place(0, 0, now_ms()))]
+        news = [event for event in events if self._ledger.add(event, Position(0, 0, now_ms()))]
         if news or members:
             await self._outbox.send(self._outbox.parcel(Output(incidents=news, members=members)))
             self._has_news = True
@@ -118,7 +120,7 @@ class IncidentAgent:
         if not self._pointer:
             return
         try:
-            chunks = await checkpoints.read(self._wire, self.place, self._pointer)
+            chunks = await checkpoints.read(self._wire, self.topic_partition, self._pointer)
         except checkpoints.CheckpointLost as error:
             log.error("the checkpoint of incidents is lost; rebuilding from recent pulses", cause=str(error))
             self._pointer = None
@@ -131,5 +133,5 @@ class IncidentAgent:
         chunks = checkpoints.to_chunks({"pace": packed}, checkpoints.Extras())
         await self._outbox.lease.held()
         about = {"log_offset": self.offset, "earlier_log_offset": 0, "state_bytes": len(packed)}
-        self._pointer = await checkpoints.write(self._wire, self.place, chunks, **about)
+        self._pointer = await checkpoints.write(self._wire, self.topic_partition, chunks, **about)
         self._saved_at, self._has_news = time.monotonic(), False

@@ -183,15 +183,17 @@ class Instance:
         self._stop_tracking()
         self.outbox.lease.hold_until(0)
 
-    async def assigned(self, places: set[TopicPartition], generation: int) -> None:
+    async def assigned(self, topic_partitions: set[TopicPartition], generation: int) -> None:
         if self.scorer.loader.closed.is_set():
             return
         await self._match_inputs()
         pulses = IncidentAgent.place_of(self.settings)
-        commits = await self.app.committed({pulses, *places, *self.scorer.places(), *self.router.places()})
-        await self.scorer.own(places, commits)
-        self._assignment = places
-        self.router.own({place for place in self._input_places() if commits.get(place) is not HIDDEN}, commits)
+        commits = await self.app.committed(
+            {pulses, *topic_partitions, *self.scorer.topic_partitions(), *self.router.topic_partitions()}
+        )
+        await self.scorer.own(topic_partitions, commits)
+        self._assignment = topic_partitions
+        self.router.own({tp for tp in self._input_partitions() if commits.get(tp) is not HIDDEN}, commits)
         log_partitions = sorted({lane.number for lane in self.scorer.lanes})
         if 0 in log_partitions:
             self._start_tracking(commits.get(pulses))
@@ -212,36 +214,36 @@ class Instance:
     def _sources(self) -> list[Source]:
         return list(self.router.sources.values()) if self._may_work.is_set() else []
 
-    async def _deliver(self, place: TopicPartition, fetch: Fetch) -> None:
+    async def _deliver(self, tp: TopicPartition, fetch: Fetch) -> None:
         def undo() -> None:
             for cursor, fetched in fetch:
                 cursor.fetch_offset = fetched.asked_offset
 
-        await self.app.deliver(place, fetch, undo)
+        await self.app.deliver(tp, fetch, undo)
 
-    def _input_places(self) -> set[TopicPartition]:
-        return {place for place in self._assignment if place.topic in self.router.inputs}
+    def _input_partitions(self) -> set[TopicPartition]:
+        return {tp for tp in self._assignment if tp.topic in self.router.inputs}
 
     async def _check_progress(self) -> None:
         limit_s, slowest = self.settings.stall_timeout.total_seconds(), self.router.pacer.slowest
         waits_for = (slowest[0], slowest[1].moved_s) if slowest else None
         positions: dict[Hashable, Position] = {
-            place: Position(place, one.routed_offset, one.end_offset, limit_s, None if one.has_room else waits_for)
-            for place, one in self.router.sources.items()
+            tp: Position(tp, one.routed_offset, one.end_offset, limit_s, None if one.has_room else waits_for)
+            for tp, one in self.router.sources.items()
         }
         lanes = {(lane.number, lane.name): lane for lane in self.scorer.lanes}
         # The pool replaces a worker that takes too long, and a slow detector's batch may rightly take minutes.
         inference_s = self.settings.worker_timeout.total_seconds() * SLOW_TIMEOUT_FACTOR
         for key, lane in lanes.items():
             own_limit_s = limit_s + inference_s * lane.inferring
-            positions[key] = Position(lane.place, lane.offset, lane.cursor.end_offset, own_limit_s)
+            positions[key] = Position(lane.topic_partition, lane.offset, lane.cursor.end_offset, own_limit_s)
         if agent := self.incidents:
-            positions[agent.place] = Position(agent.place, agent.offset, agent.end_offset, limit_s)
+            positions[agent.topic_partition] = Position(agent.topic_partition, agent.offset, agent.end_offset, limit_s)
         if due := self.guard.restarts_due(positions):
-            stalled = sorted({"{} [{}]".format(*positions[reader].place) for reader in due})
+            stalled = sorted({"{} [{}]".format(*positions[reader].topic_partition) for reader in due})
             log.error("input waits and makes no progress; restarting the work on it", partitions=stalled)
             self._metrics.restarts.inc()
-            if self.incidents and self.incidents.place in due:
+            if self.incidents and self.incidents.topic_partition in due:
                 self._start_tracking(self.incidents.commit())
             await self._restart([lanes[key] for key in lanes if due.get(key)])
 
@@ -276,10 +278,8 @@ class Instance:
                 return
             offsets = self.router.commits() | self.scorer.commits()
             if self.incidents:
-                offsets[self.incidents.place] = self.incidents.commit()
-            noted = {
-                place: note_stall(offsets[place], one) for place, one in self.guard.stalled.items() if place in offsets
-            }
+                offsets[self.incidents.topic_partition] = self.incidents.commit()
+            noted = {tp: note_stall(offsets[tp], one) for tp, one in self.guard.stalled.items() if tp in offsets}
             try:
                 async with asyncio.timeout(COMMIT_LIMIT_S):
                     await self.app.commit_offsets(offsets | noted, generation)
@@ -292,11 +292,11 @@ class Instance:
             self.scorer.note_committed(offsets)
 
     async def _hear_routers(self) -> None:
-        places = self.router.places()
+        topic_partitions = self.router.topic_partitions()
         if self.generation is not None:
             with suppress(KafkaError, TimeoutError):
                 async with asyncio.timeout(COMMIT_LIMIT_S):
-                    self.router.hear(await self.app.committed(set(places) - self.router.sources.keys()))
+                    self.router.hear(await self.app.committed(set(topic_partitions) - self.router.sources.keys()))
             self._input_fetcher.wake()
 
     async def _match_inputs(self) -> None:
@@ -325,7 +325,7 @@ class Instance:
         await self._match_inputs()
         if self._app:
             await self._app.follow(list(self.router.inputs))
-            if self._settled.is_set() and self._input_places() != self.router.sources.keys():
+            if self._settled.is_set() and self._input_partitions() != self.router.sources.keys():
                 self._app.rejoin()  # a topic was out of reach for a moment, and the group did not notice
 
 

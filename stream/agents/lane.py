@@ -78,9 +78,9 @@ class Census(NamedTuple):
 class Lane:
     def __init__(self, shared: Shared, role: Role, state: LaneState) -> None:
         topics, number = Topics.of(shared.settings()), role.number
-        self.role, self.number, self.place = role, number, TopicPartition(topics.samples, number)
+        self.role, self.number, self.topic_partition = role, number, TopicPartition(topics.samples, number)
         self.name, self.is_slow = role.name, role.is_slow
-        self.cursor = Cursor(self.place, has_room=False)
+        self.cursor = Cursor(self.topic_partition, has_room=False)
         self.working = asyncio.Lock()
         self.census = Census()
         self.recovered = False
@@ -194,7 +194,11 @@ class Lane:
         self._take_census()
         if self.pointer and self.census.series:
             self._series_bytes = self.pointer.state_bytes // self.census.series
-        self._inbox, self._jump, self.cursor = [], None, Cursor(self.place, self.offset, self.offset, has_room=False)
+        self._inbox, self._jump, self.cursor = (
+            [],
+            None,
+            Cursor(self.topic_partition, self.offset, self.offset, has_room=False),
+        )
         self._arrived.clear()
         self._update_room()
 
@@ -214,7 +218,7 @@ class Lane:
                     if self._checkpoint_is_due():
                         await self._begin_checkpoint()
             except EngineFailed as failure:
-                self._scoring, self.cursor = None, Cursor(self.place, has_room=False)
+                self._scoring, self.cursor = None, Cursor(self.topic_partition, has_room=False)
                 await self._note_failure(failure)
                 return
             if not self._inbox and not self._jump:
@@ -288,7 +292,7 @@ class Lane:
             self.published = earliest
         elif asked or self.published:
             self._log.error("Kafka deleted samples that were still needed", records=earliest - asked)
-            self._shared.metrics.skipped.labels(self.place.topic).inc(max(0, earliest - self.published))
+            self._shared.metrics.skipped.labels(self.topic_partition.topic).inc(max(0, earliest - self.published))
         self.offset, self.published, self._jump = earliest, max(self.published, earliest), None
         self._must_save = True
         self._reconcile_anew()

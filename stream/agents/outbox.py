@@ -128,5 +128,5 @@ class Outbox:
             metrics.incidents.labels(state).inc(count)
         for cause, count in parcel.rejected.items():
             metrics.rejected.labels(cause).inc(count)
-        for place, batch in parcel.batches:
-            metrics.written.labels(place.topic).inc(len(batch))
+        for tp, batch in parcel.batches:
+            metrics.written.labels(tp.topic).inc(len(batch))

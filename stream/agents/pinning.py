@@ -54,23 +54,23 @@ class _Page(_Version):
 
 async def load_layout(settings: Settings, partitions: int, wire: Wire) -> Layout:
     """The one for this many partitions. It is recorded first if there is none."""
-    place = TopicPartition(Topics.of(settings).layout, 0)
-    while (layout := await read(wire, place, partitions)) is None:
+    tp = TopicPartition(Topics.of(settings).layout, 0)
+    while (layout := await read(wire, tp, partitions)) is None:
         pins = await _find_pins(settings, partitions, wire)
-        await write(wire, place, Layout(partitions, pins))
+        await write(wire, tp, Layout(partitions, pins))
         log.info("recorded the layout", partitions=partitions, pinned_series=len(pins))
     return layout
 
 
-async def read(wire: Wire, place: TopicPartition, partitions: int) -> Layout | None:
+async def read(wire: Wire, tp: TopicPartition, partitions: int) -> Layout | None:
     """The first that is whole. Tombstones and other people's messages are passed over."""
     layouts: dict[bytes, dict[int, _Page]] = defaultdict(dict)
-    async for fetched in to_end(wire, place, 0, _LANE):
+    async for fetched in to_end(wire, tp, 0, _LANE):
         for value in filter(None, fetched.records.values):
             with suppress(ValueError, RecursionError, msgspec.DecodeError):
                 if (version := msgspec.msgpack.decode(value, type=_Version).version) > FORMAT_VERSION:
                     raise NewerFormat(
-                        f"{place.topic} holds format {version}; this tocsin reads {FORMAT_VERSION}: upgrade it"
+                        f"{tp.topic} holds format {version}; this tocsin reads {FORMAT_VERSION}: upgrade it"
                     )
                 page = msgspec.msgpack.decode(value, type=_Page)
                 (pages := layouts[page.id])[page.number] = page
@@ -79,7 +79,7 @@ async def read(wire: Wire, place: TopicPartition, partitions: int) -> Layout | N
     return None
 
 
-async def write(wire: Wire, place: TopicPartition, layout: Layout) -> None:
+async def write(wire: Wire, tp: TopicPartition, layout: Layout) -> None:
     shares, size_bytes = [dict[bytes, int]()], 0
     for key, partition in layout.pins.items():
         if size_bytes > PAGE_BYTES:
@@ -90,7 +90,7 @@ async def write(wire: Wire, place: TopicPartition, layout: Layout) -> None:
     identity = os.urandom(8)
     pages = [_Page(FORMAT_VERSION, identity, n, len(shares), layout.partitions, pins) for n, pins in enumerate(shares)]
     keys = [b"%b/%d" % (identity.hex().encode(), page.number) for page in pages]
-    await wire.send(wire.batches(place.topic, list(map(msgspec.msgpack.encode, pages)), keys, place.partition), _LANE)
+    await wire.send(wire.batches(tp.topic, list(map(msgspec.msgpack.encode, pages)), keys, tp.partition), _LANE)
 
 
 async def _find_pins(settings: Settings, partitions: int, wire: Wire) -> dict[bytes, int]:
@@ -114,7 +114,7 @@ async def _find_pins(settings: Settings, partitions: int, wire: Wire) -> dict[by
 def _commits(settings: Settings) -> dict[TopicPartition, OffsetAndMetadata]:
     with clients.admin(settings) as admin:
         commits = clients.about_group(admin.list_group_offsets, settings.prefix)
-    return {TopicPartition(*place): OffsetAndMetadata(one.offset, one.metadata) for place, one in commits.items()}
+    return {TopicPartition(*tp): OffsetAndMetadata(one.offset, one.metadata) for tp, one in commits.items()}
 
 
 async def _series_in(wire: Wire, topics: Topics, number: int, state: ScoreState) -> AsyncIterator[Heard]:

@@ -35,8 +35,8 @@ class Published:
     async def catch_up(self) -> None:
         began_s = time.monotonic()
         for number in range(max(1, self._wire.partition_count(self._topic))):
-            place = TopicPartition(self._topic, number)
-            async for fetched in to_end(self._wire, place, self._offsets[number], "alerts"):
+            tp = TopicPartition(self._topic, number)
+            async for fetched in to_end(self._wire, tp, self._offsets[number], "alerts"):
                 self._offsets[number] = fetched.records.next_offset
                 self.note(self._ledger.read(fetched))
         self.read_s = began_s

@@ -41,23 +41,23 @@ class Router:
         self.pacer = Pacer()
         self._values_since_tick, self._ticked_s = 0, time.monotonic()
 
-    def places(self) -> list[TopicPartition]:
+    def topic_partitions(self) -> list[TopicPartition]:
         """Every input partition, whoever owns it."""
         counts = self._input_counts()
         return [TopicPartition(topic, partition) for topic, count in counts.items() for partition in range(count)]
 
     def follow(self, inputs: dict[str, Input]) -> None:
         self.inputs = inputs
-        self.sources = {place: source for place, source in self.sources.items() if place.topic in inputs}
+        self.sources = {tp: source for tp, source in self.sources.items() if tp.topic in inputs}
 
-    def own(self, places: set[TopicPartition], commits: Mapping[TopicPartition, OffsetAndMetadata]) -> None:
+    def own(self, topic_partitions: set[TopicPartition], commits: Mapping[TopicPartition, OffsetAndMetadata]) -> None:
         self.sources = {}
-        for place in sorted(places):
-            offset = commits[place].offset if place in commits else 0
-            state = RouteState.of(commits.get(place)) or RouteState(epoch=now_ms())
+        for tp in sorted(topic_partitions):
+            offset = commits[tp].offset if tp in commits else 0
+            state = RouteState.of(commits.get(tp)) or RouteState(epoch=now_ms())
             state.awaited = True
-            decoder = self.decoder_for(self.inputs[place.topic])
-            self.sources[place] = Source(place, offset, offset, state=state, decoder=decoder, routed_offset=offset)
+            decoder = self.decoder_for(self.inputs[tp.topic])
+            self.sources[tp] = Source(tp, offset, offset, state=state, decoder=decoder, routed_offset=offset)
         self.hear(commits)
 
     def rewind(self) -> None:
@@ -67,18 +67,20 @@ class Router:
 
     def commits(self) -> dict[TopicPartition, OffsetAndMetadata]:
         return {
-            place: OffsetAndMetadata(source.routed_offset, msgspec.json.encode(source.state).decode())
-            for place, source in self.sources.items()
+            tp: OffsetAndMetadata(source.routed_offset, msgspec.json.encode(source.state).decode())
+            for tp, source in self.sources.items()
         }
 
     def hear(self, commits: Mapping[TopicPartition, OffsetAndMetadata]) -> None:
-        self.pacer.hear(set(self.places()), commits)
+        self.pacer.hear(set(self.topic_partitions()), commits)
         self.pacer.pace(self.sources.values())
 
     async def route(self, fetch: Fetch[Source]) -> None:
         await self._outbox.lease.held()
         async with self.working:
-            fetch = [(source, fetched) for source, fetched in fetch if self.sources.get(source.place) is source]
+            fetch = [
+                (source, fetched) for source, fetched in fetch if self.sources.get(source.topic_partition) is source
+            ]
             fetch = [(source, fetched) for source, fetched in fetch if self._is_same_topic(source, fetched)]
             for source, fetched in fetch:
                 self._note_jump(source, fetched)
@@ -86,10 +88,10 @@ class Router:
             parcel, sizes = await self._prepare(fetch, wall_ms)
             await self._outbox.send(parcel)
             for source, fetched in fetch:
-                samples, values = sizes.get(source.place, (0, 0))
+                samples, values = sizes.get(source.topic_partition, (0, 0))
                 source.advance(fetched, wall_ms, values)
                 self._values_since_tick += values
-                self._metrics.received.labels(source.place.topic).inc(samples)
+                self._metrics.received.labels(source.topic_partition.topic).inc(samples)
             self.pacer.pace(self.sources.values())
         if self._values_since_tick > TICK_EVERY_VALUES:
             await self.tick()
@@ -98,12 +100,10 @@ class Router:
         # While this instance is frozen or cannot write, it is not the input's broker that fails to answer.
         waited_s = min(time.monotonic() - self._ticked_s, 1)
         self._values_since_tick, self._ticked_s, progress = 0, time.monotonic(), []
-        for place, source in self.sources.items():
+        for tp, source in self.sources.items():
             source.wait(waited_s)
             state = source.state
-            progress.append(
-                Progress(place.topic, place.partition, state.through_ms, state.last_input_ms, state.awaited)
-            )
+            progress.append(Progress(tp.topic, tp.partition, state.watermark_ms, state.last_input_ms, state.awaited))
         await self.announce([Tick(now_ms(), self._input_counts(), progress, self._sorter.joins)])
 
     async def announce(self, records: list[Record], partitions: list[int] | None = None) -> int:
@@ -128,7 +128,9 @@ class Router:
 
     def _decode(self, fetch: Fetch[Source], wall_ms: int) -> tuple[Parcel, Sizes]:
         arrivals = [
-            Arrival(source.place, one.records, source.decoder, source.sent_ms(one, wall_ms), source.state.epoch)
+            Arrival(
+                source.topic_partition, one.records, source.decoder, source.sent_ms(one, wall_ms), source.state.epoch
+            )
             for source, one in fetch
         ]
         blocks, rejections, sizes = self._sorter.sort(arrivals)
@@ -142,7 +144,7 @@ class Router:
         known, source.state.topic_id = source.state.topic_id, fetched.topic_id or source.state.topic_id
         if known in (b"", source.state.topic_id):
             return True
-        topic, partition = source.place
+        topic, partition = source.topic_partition
         log.warning("an input topic was made anew; reading it from the start", topic=topic, partition=partition)
         source.start_over(0)
         return False
@@ -150,12 +152,12 @@ class Router:
     def _note_jump(self, source: Source, fetched: Fetched) -> None:
         if not fetched.started_over:
             return
-        topic, partition = source.place
+        topic, partition = source.topic_partition
         skipped = fetched.records.next_offset - fetched.asked_offset
         if skipped <= 0:
             log.warning("input offsets have gone back; reading from the start", topic=topic, partition=partition)
             source.start_over(fetched.records.next_offset)
-        elif source.state.through_ms:
+        elif source.state.watermark_ms:
             log.error("Kafka deleted input before it was read", topic=topic, partition=partition, records=skipped)
             self._metrics.skipped.labels(topic).inc(skipped)
 

@@ -81,7 +81,7 @@ class ScoreAgent:
         """Of all the partitions that are owned here."""
         return list(self._lanes.values())
 
-    def places(self) -> list[TopicPartition]:
+    def topic_partitions(self) -> list[TopicPartition]:
         """Every partition of the log, whoever owns it."""
         return [TopicPartition(self._topics.samples, number) for number in range(self._sorter.partitions)]
 
@@ -108,16 +108,18 @@ class ScoreAgent:
             if cursor in lanes:
                 lanes[cursor].receive(fetched)
 
-    async def own(self, places: set[TopicPartition], commits: Commits) -> None:
-        """Take up an assignment. `commits` are those of all `places()`."""
-        states = {place: ScoreState.of(commits.get(place)) for place in self.places()}
+    async def own(self, topic_partitions: set[TopicPartition], commits: Commits) -> None:
+        """Take up an assignment. `commits` are those of all `topic_partitions()`."""
+        states = {tp: ScoreState.of(commits.get(tp)) for tp in self.topic_partitions()}
         self._check(states.values())
-        for place, state in states.items():
-            for role in self._roles(place.partition):
-                if role in self._lanes and not (place in places and self._lanes[role].adopt(state.lane(role.name))):
+        for tp, state in states.items():
+            for role in self._roles(tp.partition):
+                if role in self._lanes and not (
+                    tp in topic_partitions and self._lanes[role].adopt(state.lane(role.name))
+                ):
                     del self._lanes[role]
                     self._tasks.pop(role).cancel()
-                if place in places and role not in self._lanes:
+                if tp in topic_partitions and role not in self._lanes:
                     self._open(role, state.lane(role.name))
 
     def obey(self, settings: Settings) -> None:
@@ -148,15 +150,15 @@ class ScoreAgent:
 
     def commits(self) -> dict[TopicPartition, OffsetAndMetadata]:
         return {
-            lanes[0].place: commit_of(self._sorter.partitions, {lane.name: lane.state for lane in lanes})
+            lanes[0].topic_partition: commit_of(self._sorter.partitions, {lane.name: lane.state for lane in lanes})
             for lanes in self._by_partition().values()
         }
 
     def note_committed(self, commits: Commits) -> None:
         """Kafka has accepted these."""
         for lane in self.lanes:
-            if lane.place in commits:
-                lane.note_committed(ScoreState.of(commits[lane.place]).lane(lane.name))
+            if lane.topic_partition in commits:
+                lane.note_committed(ScoreState.of(commits[lane.topic_partition]).lane(lane.name))
 
     async def save_for_successor(self) -> None:
         await asyncio.gather(*(lane.save_for_successor() for lane in self.lanes))
@@ -175,8 +177,8 @@ class ScoreAgent:
             if firsts[oldest] != self._pruned.get(number, 0):
                 self._pruned[number] = firsts[oldest]
                 try:
-                    place = TopicPartition(self._topics.checkpoints, number)
-                    await checkpoints.delete_before(self._wire, place, firsts[oldest])
+                    tp = TopicPartition(self._topics.checkpoints, number)
+                    await checkpoints.delete_before(self._wire, tp, firsts[oldest])
                 except KafkaError as error:
                     log.warning("cannot delete old checkpoints; retention will", partition=number, cause=str(error))
 

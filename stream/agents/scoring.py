@@ -176,7 +176,9 @@ class Scoring:
             raise EngineFailed(cause)
         for key in found:
             series = parse_key(key)
-            log.error("set aside a series whose batches fail", series=describe(series.name, series.labels), cause=cause)
+            log.error(
+                "quarantined a series whose batches fail", series=describe(series.name, series.labels), cause=cause
+            )
             quarantined[key] = now_ms() + QUARANTINE_MS
         self.engine = self._new_engine(before, set(quarantined))
         return self.process(call)
@@ -190,9 +192,9 @@ class Scoring:
         if not has_news and clock.wall_ms - self._reported_ms < REPORT_MS:
             return None
         self._reported_ms, self._pulse = clock.wall_ms, Pulse()
-        through_ms = max(clock.ordered_ms - milliseconds(self._settings.reorder_wait), 0)
+        watermark_ms = max(clock.ordered_ms - milliseconds(self._settings.reorder_wait), 0)
         lane = f"{role.name} {role.number}", role.partitions * role.is_first, (clock.wall_ms, offset, 0)
-        return Report(*lane, through_ms, clock.last_input_ms, now_ms(), pulse)
+        return Report(*lane, watermark_ms, clock.last_input_ms, now_ms(), pulse)
 
     def is_own(self, alert: Alert) -> bool:
         """Whether an alert of this partition is for this lane to end."""
@@ -204,7 +206,7 @@ class Scoring:
         return any(until_ms < now_ms() for until_ms in self.extras.quarantined.values())
 
     def checkpoint(self) -> tuple[list[bytes], int]:
-        """The chunks, and the state's size. Series come back from being set aside only here, where a replay sees it."""
+        """The chunks, and the state's size. Series come back from quarantine only here, where a replay sees it."""
         self.extras.quarantined = {key: until for key, until in self.extras.quarantined.items() if until >= now_ms()}
         self.engine.quarantined, self.slow_seconds = set(self.extras.quarantined), 0
         arrays = self.engine.snapshot(copy=False)

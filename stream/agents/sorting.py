@@ -27,7 +27,7 @@ Sizes = dict[tuple[str, int], tuple[int, int]]  # how many samples and values ea
 class Arrival(NamedTuple):
     """What one input partition has given."""
 
-    place: tuple[str, int]  # topic and partition
+    topic_partition: tuple[str, int]  # topic and partition
     records: Records
     decoder: Decoder
     sent_ms: int
@@ -61,8 +61,8 @@ class Sorter:
 
 def sort_input(arrivals: Sequence[Arrival], shaper: Shaper) -> Sorted:
     out = Sorted([[] for _ in range(shaper.layout.partitions)], [], {})
-    for place, records, *_ in arrivals:
-        out.rejections.extend(Rejection("malformed", why, *place, offset) for offset, why in records.unreadable)
+    for tp, records, *_ in arrivals:
+        out.rejections.extend(Rejection("malformed", why, *tp, offset) for offset, why in records.unreadable)
     for group in _groups(arrivals):
         block = _decode(group, shaper, out)
         owners = shaper.partitions(block.samples)
@@ -93,7 +93,7 @@ def _decode(group: list[Arrival], shaper: Shaper, out: Sorted) -> Block:
     arrival_of = np.repeat(np.arange(len(group)), [len(records.values) for records in each])
     samples, rejected = group[0].decoder.decode(values, np.concatenate([records.times_ms for records in each]))
     for record, cause, reason in rejected:
-        topic, partition = group[arrival_of[record]].place
+        topic, partition = group[arrival_of[record]].topic_partition
         out.rejections.append(Rejection(cause, reason, topic, partition, int(offsets[record]), values[record]))
 
     def counts(records: np.ndarray) -> list[int]:
@@ -101,10 +101,10 @@ def _decode(group: list[Arrival], shaper: Shaper, out: Sorted) -> Block:
 
     first_cells = np.append(0, samples.cuts())[: len(samples)]
     sizes = zip(counts(samples.origin[first_cells]), counts(samples.origin), strict=True)
-    out.sizes.update(zip((arrival.place for arrival in group), sizes, strict=True))
+    out.sizes.update(zip((arrival.topic_partition for arrival in group), sizes, strict=True))
     samples = shaper.apply(samples)
     parts = [
-        Part(cells, arrival.sent_ms, *arrival.place, arrival.epoch, arrival.records.next_offset)
+        Part(cells, arrival.sent_ms, *arrival.topic_partition, arrival.epoch, arrival.records.next_offset)
         for arrival, cells in zip(group, counts(samples.origin), strict=True)
     ]
     return Block(replace(samples, origin=offsets[samples.origin]), parts)

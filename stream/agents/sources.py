@@ -28,7 +28,7 @@ class RouteState(msgspec.Struct):
     """Committed with an input partition's offset, for its next owner and for the other routers."""
 
     epoch: int
-    through_ms: int = 0
+    watermark_ms: int = msgspec.field(default=0, name="through_ms")
     last_input_ms: int = 0
     version: int = 1
     awaited: bool = False  # as in `Progress`
@@ -64,8 +64,8 @@ class Source(Cursor):
     def sent_ms(self, fetched: Fetched, wall_ms: int) -> int:
         if fetched.records.next_offset >= fetched.end_offset or not fetched.records.values:
             return wall_ms
-        # Producers stamp records as they please, but what had not been routed by `through_ms` was sent after it.
-        return min(max(int(fetched.records.times_ms.max()), self.state.through_ms), wall_ms)
+        # Producers stamp records as they please, but what had not been routed by `watermark_ms` was sent after it.
+        return min(max(int(fetched.records.times_ms.max()), self.state.watermark_ms), wall_ms)
 
     def advance(self, fetched: Fetched, wall_ms: int, values: int) -> None:
         """All of it has been routed."""
@@ -79,13 +79,13 @@ class Source(Cursor):
         if len(marks) < MAX_MARKS or fetched.high_watermark <= self.routed_offset:
             marks.append((fetched.high_watermark, fetched.asked_ms))
         while marks and marks[0][0] <= self.routed_offset:
-            state.through_ms = max(state.through_ms, marks.popleft()[1])
+            state.watermark_ms = max(state.watermark_ms, marks.popleft()[1])
         if len(times_ms):
             if marks:
-                state.through_ms = max(state.through_ms, min(int(times_ms.min()), marks[0][1]))
+                state.watermark_ms = max(state.watermark_ms, min(int(times_ms.min()), marks[0][1]))
             state.last_input_ms = max(state.last_input_ms, self.sent_ms(fetched, wall_ms))
             is_live = self.routed_offset >= fetched.end_offset
-            self.ahead.append((state.through_ms - LIVE_SLACK_MS * is_live, values))
+            self.ahead.append((state.watermark_ms - LIVE_SLACK_MS * is_live, values))
             self.ahead_values += values
 
     def wait(self, seconds: float) -> None:
@@ -98,7 +98,7 @@ class Source(Cursor):
 class Reach(NamedTuple):
     """How far an input partition has got, whoever routes it."""
 
-    through_ms: int
+    watermark_ms: int
     offset: int
     awaited: bool
     moved_s: float  # on the monotonic clock
@@ -111,29 +111,31 @@ class Pacer:
         self.slowest: tuple[TopicPartition, Reach] | None = None
         self._reaches: dict[TopicPartition, Reach] = {}
 
-    def hear(self, places: Collection[TopicPartition], commits: Mapping[TopicPartition, OffsetAndMetadata]) -> None:
-        """Take in the other routers' progress. `places` are all the input partitions there are."""
-        self._reaches = {place: reach for place, reach in self._reaches.items() if place in places}
-        for place in places:
-            if state := RouteState.of(commits.get(place)):
-                self._note(place, state, commits[place].offset)
-            elif place not in self._reaches:
-                self._note(place, RouteState(0), 0)
+    def hear(
+        self, topic_partitions: Collection[TopicPartition], commits: Mapping[TopicPartition, OffsetAndMetadata]
+    ) -> None:
+        """Take in the other routers' progress. `topic_partitions` are all the input partitions there are."""
+        self._reaches = {tp: reach for tp, reach in self._reaches.items() if tp in topic_partitions}
+        for tp in topic_partitions:
+            if state := RouteState.of(commits.get(tp)):
+                self._note(tp, state, commits[tp].offset)
+            elif tp not in self._reaches:
+                self._note(tp, RouteState(0), 0)
 
     def pace(self, sources: Collection[Source]) -> None:
         for source in sources:
-            if source.place in self._reaches:
-                self._note(source.place, source.state, source.routed_offset)
+            if source.topic_partition in self._reaches:
+                self._note(source.topic_partition, source.state, source.routed_offset)
         lately_s = time.monotonic() - UNANSWERED_S
-        counted = [(place, one) for place, one in self._reaches.items() if one.awaited or one.moved_s > lately_s]
-        self.slowest = min(counted, key=lambda entry: (entry[1].through_ms, entry[1].moved_s), default=None)
+        counted = [(tp, one) for tp, one in self._reaches.items() if one.awaited or one.moved_s > lately_s]
+        self.slowest = min(counted, key=lambda entry: (entry[1].watermark_ms, entry[1].moved_s), default=None)
         share = AHEAD_VALUES // max(1, len(self._reaches))
         for source in sources:
-            while source.ahead and (self.slowest is None or source.ahead[0][0] <= self.slowest[1].through_ms):
+            while source.ahead and (self.slowest is None or source.ahead[0][0] <= self.slowest[1].watermark_ms):
                 source.ahead_values -= source.ahead.popleft()[1]
             source.has_room = source.ahead_values <= share
 
-    def _note(self, place: TopicPartition, state: RouteState, offset: int) -> None:
-        known = self._reaches.get(place)
-        moved_s = known.moved_s if known and known[:2] == (state.through_ms, offset) else time.monotonic()
-        self._reaches[place] = Reach(state.through_ms, offset, state.awaited, moved_s)
+    def _note(self, tp: TopicPartition, state: RouteState, offset: int) -> None:
+        known = self._reaches.get(tp)
+        moved_s = known.moved_s if known and known[:2] == (state.watermark_ms, offset) else time.monotonic()
+        self._reaches[tp] = Reach(state.watermark_ms, offset, state.awaited, moved_s)

@@ -24,7 +24,7 @@ PROBE_LIMIT_S = 1
 class Position(NamedTuple):
     """Of one reader of a partition."""
 
-    place: TopicPartition
+    topic_partition: TopicPartition
     offset: int  # it has dealt with all records below
     end_offset: int  # as far as it knows
     limit_s: float  # until it moves again, the highest that it has given holds
@@ -58,7 +58,7 @@ class StallGuard:
     @property
     def stalled(self) -> dict[TopicPartition, Stall]:
         return {
-            one.position.place: Stall(one.waiting_s, (one.position.waits_for or [None])[0])
+            one.position.topic_partition: Stall(one.waiting_s, (one.position.waits_for or [None])[0])
             for one in self._readers.values()
             if one.waiting_s >= one.limit_s
         }
@@ -88,15 +88,17 @@ class StallGuard:
         by_leader = defaultdict(list)
         for still in self._readers.values():
             if still.still_s >= PROBE_EVERY_S:
-                by_leader[self._wire.leader(still.position.place)].append(still)
+                by_leader[self._wire.leader(still.position.topic_partition)].append(still)
         await asyncio.gather(*(self._probe(node, own) for node, own in by_leader.items()))
 
     async def _probe(self, node: int, readers: Collection[_Still]) -> None:
         with suppress(KafkaError, TimeoutError):
             async with asyncio.timeout(PROBE_LIMIT_S):
-                ends = await self._wire.offsets(node, {one.position.place for one in readers}, LATEST, "probe")
+                ends = await self._wire.offsets(
+                    node, {one.position.topic_partition for one in readers}, LATEST, "probe"
+                )
             for still in readers:
-                still.end_offset = ends.get(still.position.place, still.end_offset)
+                still.end_offset = ends.get(still.position.topic_partition, still.end_offset)
 
 
 class _Noted(msgspec.Struct):

@@ -35,14 +35,14 @@ class Journal:
 
     async def catch_up(self, wire: Wire, settings: Settings, wait_ms: int = 0) -> None:
         """With `wait_ms`, it waits that long for news."""
-        place = TopicPartition(Topics.of(settings).control, 0)
+        tp = TopicPartition(Topics.of(settings).control, 0)
         if wait_ms:
-            for fetched in await wire.fetch(wire.leader(place), {place: self._offset}, wait_ms, _LANE):
+            for fetched in await wire.fetch(wire.leader(tp), {tp: self._offset}, wait_ms, _LANE):
                 self.read(fetched)
                 if self._offset >= fetched.end_offset:
                     return
-        if wait_ms or wire.partition_count(place.topic):
-            async for fetched in to_end(wire, place, self._offset, _LANE):
+        if wait_ms or wire.partition_count(tp.topic):
+            async for fetched in to_end(wire, tp, self._offset, _LANE):
                 self.read(fetched)
 
     async def record(self, wire: Wire, settings: Settings, action: Action) -> None:
@@ -55,9 +55,8 @@ class Journal:
             with suppress(ValueError, TypeError, KeyError, RecursionError):
                 fields = msgpack.unpackb(value)
                 if (version := fields["version"]) > FORMAT_VERSION:
-                    raise NewerFormat(
-                        f"{fetched.place.topic} holds format {version}; this tocsin reads {FORMAT_VERSION}: upgrade it"
-                    )
+                    topic = fetched.topic_partition.topic
+                    raise NewerFormat(f"{topic} holds format {version}; this tocsin reads {FORMAT_VERSION}: upgrade it")
                 self.add(msgspec.convert(fields, Action))
 
     def add(self, action: Action) -> None:

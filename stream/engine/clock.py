@@ -11,7 +11,7 @@ MAX_TICK_MS = 10_000
 
 
 class Mark(msgspec.Struct, array_like=True):
-    through_ms: int = 0
+    watermark_ms: int = 0
     lost_ms: int = 0  # for how long it has neither moved nor been awaited
 
 
@@ -38,10 +38,10 @@ class Clock(msgspec.Struct):
             mark.lost_ms += passed_ms
         for progress in tick.progress:
             mark = self._mark(progress.topic, progress.partition)
-            if progress.awaited or progress.through_ms > mark.through_ms:
-                mark.through_ms, mark.lost_ms = max(mark.through_ms, progress.through_ms), 0
-        self.arrived_ms = max(self.arrived_ms, min((mark.through_ms for mark in marks), default=0))
-        awaited_ms = (mark.through_ms for mark in marks if mark.lost_ms <= MAX_WAIT_MS)
+            if progress.awaited or progress.watermark_ms > mark.watermark_ms:
+                mark.watermark_ms, mark.lost_ms = max(mark.watermark_ms, progress.watermark_ms), 0
+        self.arrived_ms = max(self.arrived_ms, min((mark.watermark_ms for mark in marks), default=0))
+        awaited_ms = (mark.watermark_ms for mark in marks if mark.lost_ms <= MAX_WAIT_MS)
         self.ordered_ms = max(self.arrived_ms, min(awaited_ms, default=self.wall_ms if marks else 0))
 
         last_input_ms = max((progress.last_input_ms for progress in tick.progress), default=0)

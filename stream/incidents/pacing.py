@@ -26,7 +26,7 @@ class Report(msgspec.Struct, array_like=True):
     lane: str
     lanes: int  # how many are waited for; 0 if this one is not among them
     position: tuple[int, int, int]  # grows with each report of a lane, so that a repeat can be recognised
-    through_ms: int  # it has dealt with all that was sent before
+    watermark_ms: int  # it has dealt with all that was sent before
     sent_ms: int  # and with something that was sent about then
     wall_ms: int
     pulse: Pulse
@@ -44,7 +44,7 @@ class Report(msgspec.Struct, array_like=True):
         )
         for field, item, item_bytes in items:
             if size and size + item_bytes > PIECE_BYTES:
-                yield msgspec.structs.replace(self, position=(*self.position[:2], count), through_ms=0, pulse=piece)
+                yield msgspec.structs.replace(self, position=(*self.position[:2], count), watermark_ms=0, pulse=piece)
                 piece, size, count = Pulse(latest_ms=pulse.latest_ms), 0, count + 1
             getattr(piece, field).append(item)
             size += item_bytes + SIGN_BYTES
@@ -54,7 +54,7 @@ class Report(msgspec.Struct, array_like=True):
 class Pace(msgspec.Struct):
     tracker: State = msgspec.field(default_factory=State)
     positions: dict[str, tuple[int, int, int]] = {}
-    through_ms: dict[str, int] = {}
+    watermark_ms: dict[str, int] = msgspec.field(default_factory=dict, name="through_ms")
     fronts: list[tuple[int, int]] = []  # of the last minute: a wall time, and how far the foremost lane was by then
     horizon_ms: int = 0  # the time of sending up to which nothing more is waited for
     leads: dict[int, int] = {}  # by second of sending, beyond the horizon: the samples' time less that of sending
@@ -84,7 +84,7 @@ class Pacer:
 
     def _in_time(self, report: Report) -> Pulse:
         """A clock that runs ahead must not drag the deployment's time along, nor make its own signs wait."""
-        pace, pulse, sent_ms = self._pace, report.pulse, max(report.sent_ms, report.through_ms)
+        pace, pulse, sent_ms = self._pace, report.pulse, max(report.sent_ms, report.watermark_ms)
         if pulse.latest_ms:
             lead_ms, second = min(pulse.latest_ms - sent_ms, 0), sent_ms // 1000
             pace.leads[second] = max(pace.leads.get(second, lead_ms), lead_ms)
@@ -101,10 +101,10 @@ class Pacer:
     def _move_horizon(self, report: Report) -> None:
         pace = self._pace
         if report.lanes:
-            pace.through_ms[report.lane] = max(pace.through_ms.get(report.lane, 0), report.through_ms)
-            if len(pace.through_ms) >= report.lanes:
-                pace.horizon_ms = max(pace.horizon_ms, min(pace.through_ms.values()))
-        front_ms = max(report.sent_ms, report.through_ms)
+            pace.watermark_ms[report.lane] = max(pace.watermark_ms.get(report.lane, 0), report.watermark_ms)
+            if len(pace.watermark_ms) >= report.lanes:
+                pace.horizon_ms = max(pace.horizon_ms, min(pace.watermark_ms.values()))
+        front_ms = max(report.sent_ms, report.watermark_ms)
         if not pace.fronts or front_ms > pace.fronts[-1][1]:
             pace.fronts.append((report.wall_ms, front_ms))
         while pace.fronts and pace.fronts[0][0] <= report.wall_ms - HOLD_MS:

@@ -83,7 +83,7 @@ def from_chunks(chunks: list[bytes]) -> tuple[Arrays, Extras]:
     return {name: read(shape, dtype) for name, dtype, shape in header.arrays}, header.extras
 
 
-async def write(wire: Wire, place: TopicPartition, chunks: list[bytes], **about: int) -> Pointer:
+async def write(wire: Wire, tp: TopicPartition, chunks: list[bytes], **about: int) -> Pointer:
     """Empties `chunks` as it goes."""
     identity, count, checksum, offsets = os.urandom(_ID_BYTES), len(chunks), 0, []
     chunks.reverse()
@@ -94,20 +94,20 @@ async def write(wire: Wire, place: TopicPartition, chunks: list[bytes], **about:
             checksum, size = zlib.crc32(chunks[-1], checksum), size + len(chunks[-1]) + 100
             values.append(labels[-1] + chunks.pop())
         # Keys that never repeat keep it whole even in a topic that someone has made compacted.
-        [offset] = await wire.send(wire.batches(place.topic, values, labels, place.partition), _LANE)
+        [offset] = await wire.send(wire.batches(tp.topic, values, labels, tp.partition), _LANE)
         offsets += [offset, offset + len(values) - 1]
     return Pointer(id=identity, first=offsets[0], last=offsets[-1], chunks=count, checksum=checksum, **about)
 
 
-async def read(wire: Wire, place: TopicPartition, pointer: Pointer) -> list[bytes]:
+async def read(wire: Wire, tp: TopicPartition, pointer: Pointer) -> list[bytes]:
     if pointer.version > FORMAT_VERSION:
         raise NewerFormat(f"a checkpoint has format {pointer.version}; this tocsin reads {FORMAT_VERSION}: upgrade it")
     chunks: list[bytes] = []
     offset, checksum = pointer.first, 0
     while offset <= pointer.last:
-        for fetched in await wire.fetch(wire.leader(place), {place: offset}, 0, _LANE):
+        for fetched in await wire.fetch(wire.leader(tp), {tp: offset}, 0, _LANE):
             if fetched.started_over or fetched.end_offset <= offset:
-                raise CheckpointLost(f"it is no longer in {place.topic}")
+                raise CheckpointLost(f"it is no longer in {tp.topic}")
             offset = fetched.records.next_offset
             # Between them may be repeats of a retried request, and the chunks of an instance that lost the partition.
             for value in filter(None, fetched.records.values):
@@ -119,5 +119,5 @@ async def read(wire: Wire, place: TopicPartition, pointer: Pointer) -> list[byte
     return chunks
 
 
-async def delete_before(wire: Wire, place: TopicPartition, offset: int) -> None:
-    await wire.delete_before(place, offset, _LANE)
+async def delete_before(wire: Wire, tp: TopicPartition, offset: int) -> None:
+    await wire.delete_before(tp, offset, _LANE)

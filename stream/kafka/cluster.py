@@ -58,7 +58,7 @@ async def first_answer[Result](attempts: Iterable[Callable[[], Awaitable[Result]
 class _Request:
     node: Node
     lane: object
-    places: Collection[TopicPartition]
+    topic_partitions: Collection[TopicPartition]
     # Counted, not read from a clock: a freeze of this process is not the broker's fault.
     waited_s: float = 0
 
@@ -90,10 +90,15 @@ class Client(AIOKafkaClient):
         await super().close()
 
     async def send(
-        self, node_id: Node, request: Any, *, group: object = ConnectionGroup.DEFAULT, places: Collection[Any] = ()
+        self,
+        node_id: Node,
+        request: Any,
+        *,
+        group: object = ConnectionGroup.DEFAULT,
+        topic_partitions: Collection[Any] = (),
     ) -> Any:
-        """A request that hangs is given up when the broker is fenced, or no longer leads all of `places`."""
-        self._requests.add(pending := _Request(node_id, group, places))
+        """A request that hangs is given up when the broker is fenced, or no longer leads all of `topic_partitions`."""
+        self._requests.add(pending := _Request(node_id, group, topic_partitions))
         try:
             if (connection := await self._get_conn(node_id, group=group)) is None:
                 raise errors.NodeNotReadyError(f"broker {node_id}")
@@ -146,9 +151,9 @@ class Client(AIOKafkaClient):
     def _unless_stale(self, metadata: Metadata) -> Metadata:
         known = self.metadata
         is_older = any(
-            NO_EPOCH < epoch < known.leader_epochs.get(place, NO_EPOCH)
-            and metadata.topic_ids[place.topic] == known.topic_ids[place.topic]
-            for place, epoch in metadata.leader_epochs.items()
+            NO_EPOCH < epoch < known.leader_epochs.get(tp, NO_EPOCH)
+            and metadata.topic_ids[tp.topic] == known.topic_ids[tp.topic]
+            for tp, epoch in metadata.leader_epochs.items()
         )
         if not metadata.response.brokers or (is_older and time.monotonic() < self._updated_at + STALE_LIMIT_S):
             raise errors.StaleMetadata
@@ -161,7 +166,7 @@ class Client(AIOKafkaClient):
             if node not in asked and self.cluster.broker_metadata(node) is None:
                 self._drop(node, lane)
         for request in self._requests:
-            leaders = map(self.cluster.leader_for_partition, request.places)
+            leaders = map(self.cluster.leader_for_partition, request.topic_partitions)
             if request.waited_s >= OVERDUE_S and any(leader != request.node for leader in leaders):
                 self._drop(request.node, request.lane)
 

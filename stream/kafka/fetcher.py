@@ -20,7 +20,7 @@ TRICKLE_PAUSES = 2
 
 @dataclass(eq=False)
 class Cursor:
-    place: TopicPartition
+    topic_partition: TopicPartition
     fetch_offset: int = 0
     end_offset: int = 0
     has_room: bool = True
@@ -63,7 +63,7 @@ class Fetcher[AnyCursor: Cursor]:
                 busy = {cursor for cursors in self._asking.values() for cursor in cursors}
                 by_leader = defaultdict(list)
                 for cursor in self._cursors():
-                    by_leader[self._wire.leader(cursor.place)].append(cursor)
+                    by_leader[self._wire.leader(cursor.topic_partition)].append(cursor)
                 for node, cursors in by_leader.items():
                     ready = [cursor for cursor in cursors if cursor.has_room and cursor not in busy]
                     if ready and node not in self._asking:
@@ -78,19 +78,20 @@ class Fetcher[AnyCursor: Cursor]:
     async def _ask(self, node: int, cursors: list[AnyCursor], wait_ms: int, min_bytes: int) -> None:
         # A full answer leaves out the partitions that were named last, so those take turns.
         turn = time.monotonic_ns() // 1000 % len(cursors)
-        by_place = {cursor.place: cursor for cursor in cursors[turn:] + cursors[:turn]}
-        offsets = {place: cursor.fetch_offset for place, cursor in by_place.items()}
+        by_partition = {cursor.topic_partition: cursor for cursor in cursors[turn:] + cursors[:turn]}
+        offsets = {tp: cursor.fetch_offset for tp, cursor in by_partition.items()}
         answers = await self._wire.fetch(node, offsets, wait_ms, self._lane, min_bytes)
         answered, current = time.monotonic(), set(self._cursors())
         fetch = [
             (cursor, fetched)
             for fetched in answers
-            if (cursor := by_place[fetched.place]) in current and cursor.fetch_offset == fetched.asked_offset
+            if (cursor := by_partition[fetched.topic_partition]) in current
+            and cursor.fetch_offset == fetched.asked_offset
         ]
         for cursor, fetched in fetch:
             cursor.fetch_offset, cursor.end_offset = fetched.records.next_offset, fetched.end_offset
         if fetch:
-            await self._deliver(fetch[0][0].place, fetch)
+            await self._deliver(fetch[0][0].topic_partition, fetch)
         caught_up = all(cursor.fetch_offset >= cursor.end_offset for cursor in cursors)
         self._flowing.discard(node)
         if self._pause_s and caught_up and any(fetched.records.values for fetched in answers):

@@ -45,8 +45,8 @@ def error_for(code: int, *about: str) -> errors.KafkaError:
 
 def by_topic(rows: Iterable[tuple[TopicPartition, tuple[Any, ...]]]) -> list[tuple[str, list[Any]]]:
     topics = defaultdict(list)
-    for place, fields in rows:
-        topics[place.topic].append((place.partition, *fields))
+    for tp, fields in rows:
+        topics[tp.topic].append((tp.partition, *fields))
     return list(topics.items())
 
 
@@ -177,7 +177,7 @@ class _FetchRequest13(RequestStruct):
 
 
 class FetchAnswer(NamedTuple):
-    place: TopicPartition
+    topic_partition: TopicPartition
     code: int
     high_watermark: int
     last_stable_offset: int
@@ -198,23 +198,23 @@ class AskRecords(NamedTuple):
     def prepare(self, versions: Versions) -> RequestStruct:
         ids, epochs = self.metadata.topic_ids, self.metadata.leader_epochs
         limits, size = (self.wait_ms, self.min_bytes, self.max_bytes, READ_COMMITTED), self.partition_bytes
-        if not (_offers(versions, _FetchRequest13) and all(place.topic in ids for place in self.offsets)):
-            topics = by_topic((place, (offset, size)) for place, offset in self.offsets.items())
+        if not (_offers(versions, _FetchRequest13) and all(tp.topic in ids for tp in self.offsets)):
+            topics = by_topic((tp, (offset, size)) for tp, offset in self.offsets.items())
             return FetchRequest(*limits, topics).prepare(versions)
         topics = by_topic(
-            (place, (epochs.get(place, NO_EPOCH), offset, NO_EPOCH, -1, size)) for place, offset in self.offsets.items()
+            (tp, (epochs.get(tp, NO_EPOCH), offset, NO_EPOCH, -1, size)) for tp, offset in self.offsets.items()
         )
         return _FetchRequest13(-1, *limits, 0, -1, [(ids[topic], rows) for topic, rows in topics], [], "")
 
     def read(self, response: Any) -> list[FetchAnswer]:
         if code := getattr(response, "error_code", 0):
             raise error_for(code)
-        names = {self.metadata.topic_ids.get(place.topic): place.topic for place in self.offsets}
+        names = {self.metadata.topic_ids.get(tp.topic): tp.topic for tp in self.offsets}
         answers = []
         for topic, partitions, *_ in response.topics:
             for number, code, high_watermark, last_stable_offset, *rest in partitions:
                 aborted = [row[:2] for field in rest if isinstance(field, list) for row in field]
                 data = next((field for field in rest if isinstance(field, bytes)), b"")
-                place = TopicPartition(names.get(topic, topic), number)
-                answers.append(FetchAnswer(place, code, high_watermark, last_stable_offset, aborted, data))
+                tp = TopicPartition(names.get(topic, topic), number)
+                answers.append(FetchAnswer(tp, code, high_watermark, last_stable_offset, aborted, data))
         return answers

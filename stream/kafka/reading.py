@@ -16,11 +16,11 @@ from stream.settings import Settings
 
 
 async def to_end(
-    wire: Wire, place: TopicPartition, offset: int, lane: str, end_offset: float = math.inf
+    wire: Wire, tp: TopicPartition, offset: int, lane: str, end_offset: float = math.inf
 ) -> AsyncIterator[Fetched]:
     """From `offset`, or else from the earliest record that is left. It stops early once it is past `end_offset`."""
     while offset < end_offset:
-        for fetched in await wire.fetch(wire.leader(place), {place: offset}, 0, lane):
+        for fetched in await wire.fetch(wire.leader(tp), {tp: offset}, 0, lane):
             offset = fetched.records.next_offset
             if not fetched.started_over:
                 end_offset = min(end_offset, fetched.end_offset)
@@ -32,13 +32,15 @@ def offsets_since(settings: Settings, since_ms: int) -> list[range]:
     topic = Topics.of(settings).samples
     try:
         with closing(clients.consumer(settings)) as consumer:
-            places = [kafka.TopicPartition(topic, one) for one in sorted(consumer.partitions_for_topic(topic) or ())]
-            if not places:
+            topic_partitions = [
+                kafka.TopicPartition(topic, one) for one in sorted(consumer.partitions_for_topic(topic) or ())
+            ]
+            if not topic_partitions:
                 raise TocsinError(f"there is no topic {topic} to learn from; `tocsin run` makes and fills it")
             firsts, ends = (
-                consumer.offsets_for_times(dict.fromkeys(places, max(since_ms, 0))),
-                consumer.end_offsets(places),
+                consumer.offsets_for_times(dict.fromkeys(topic_partitions, max(since_ms, 0))),
+                consumer.end_offsets(topic_partitions),
             )
     except KafkaError as error:
         raise TocsinError(f"cannot read {topic}: {error}") from None
-    return [range(first.offset if (first := firsts[place]) else ends[place], ends[place]) for place in places]
+    return [range(first.offset if (first := firsts[tp]) else ends[tp], ends[tp]) for tp in topic_partitions]

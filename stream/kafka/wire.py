@@ -45,7 +45,7 @@ def now_ms() -> int:
 
 
 class Fetched(NamedTuple):
-    place: TopicPartition
+    topic_partition: TopicPartition
     asked_offset: int
     records: Records
     end_offset: int  # of what may be read: the last stable offset
@@ -97,7 +97,7 @@ class Wire:
         """Those that this user may not read. Any broker says so, before it looks at the offset or at who leads."""
         request = AskRecords({TopicPartition(topic, 0): 2**62 for topic in topics}, Metadata(None, {}, {}), 0, 0, 1, 1)
         answers = await self._client.ask_any(request, request.read) if topics else []
-        return {one.place.topic for one in answers if one.code == errors.TopicAuthorizationFailedError.errno}
+        return {one.topic_partition.topic for one in answers if one.code == errors.TopicAuthorizationFailedError.errno}
 
     def reconnect(self) -> None:
         """Requests under way fail, and are made again as after any broken connection."""
@@ -106,9 +106,9 @@ class Wire:
     def partition_count(self, topic: str) -> int:
         return len(self._client.cluster.partitions_for_topic(topic) or ())
 
-    def leader(self, place: TopicPartition) -> int:
+    def leader(self, tp: TopicPartition) -> int:
         """-1 while there is none."""
-        leader = self._client.cluster.leader_for_partition(place)
+        leader = self._client.cluster.leader_for_partition(tp)
         return -1 if leader is None else leader
 
     def batches(
@@ -122,27 +122,27 @@ class Wire:
     async def send(self, batches: Sequence[Batch], lane: str = "send") -> list[int]:
         """Return each batch's offset once every in-sync replica has it. Those of one partition keep their order."""
         waiting: dict[TopicPartition, deque[int]] = defaultdict(deque)
-        for index, (place, _) in enumerate(batches):
-            waiting[place].append(index)
+        for index, (tp, _) in enumerate(batches):
+            waiting[tp].append(index)
         offsets = [0] * len(batches)
         while waiting:
             # A request may hold only one batch for each partition.
             by_leader: dict[int, dict[TopicPartition, bytes]] = defaultdict(dict)
-            for place, indexes in waiting.items():
-                by_leader[self.leader(place)][place] = batches[indexes[0]][1]
+            for tp, indexes in waiting.items():
+                by_leader[self.leader(tp)][tp] = batches[indexes[0]][1]
             answers = await asyncio.gather(
                 *(self._produce(node, some, lane) for node, own in by_leader.items() for some in _requests(own))
             )
             failures = {}
-            for place, answer in (item for own in answers for item in own.items()):
-                activity = f"write to {place.topic} [{place.partition}]"
+            for tp, answer in (item for own in answers for item in own.items()):
+                activity = f"write to {tp.topic} [{tp.partition}]"
                 if isinstance(answer, Exception):
                     failures[activity] = answer
                     continue
                 self._succeeded(activity)
-                offsets[waiting[place].popleft()] = answer
-                if not waiting[place]:
-                    del waiting[place]
+                offsets[waiting[tp].popleft()] = answer
+                if not waiting[tp]:
+                    del waiting[tp]
             if failures:
                 await self._back_off(failures)
         return offsets
@@ -150,7 +150,7 @@ class Wire:
     async def _produce(
         self, node: int, batches: Mapping[TopicPartition, bytes], lane: str
     ) -> dict[TopicPartition, int | Exception]:
-        topics = by_topic((place, (batch,)) for place, batch in batches.items())
+        topics = by_topic((tp, (batch,)) for tp, batch in batches.items())
         try:
             request = ProduceRequest(None, _ALL_REPLICAS, REQUEST_LIMIT_MS, topics)
             response = await self._ask(node, request, lane, batches)
@@ -167,7 +167,7 @@ class Wire:
     ) -> list[Fetched]:
         """One request to the leader of these partitions. Those that fail are left out, to be asked for again."""
         asked_ms, metadata = now_ms(), self._client.metadata
-        asked = {place: max(offset, 0) for place, offset in offsets.items()}
+        asked = {tp: max(offset, 0) for tp, offset in offsets.items()}
         request = AskRecords(asked, metadata, wait_ms, min_bytes, FETCH_BYTES, PARTITION_FETCH_BYTES)
         fetched, failures = [], {}
         try:
@@ -175,14 +175,14 @@ class Wire:
         except errors.KafkaError as error:
             answers, failures = [], dict.fromkeys(map(_reading, offsets), error)
         for answer in answers:
-            place, topic_id = answer.place, metadata.topic_ids.get(answer.place.topic, b"")
+            tp, topic_id = answer.topic_partition, metadata.topic_ids.get(answer.topic_partition.topic, b"")
             try:
-                fetched.append(await self._read(node, answer, offsets[place], asked_ms, topic_id, lane))
+                fetched.append(await self._read(node, answer, offsets[tp], asked_ms, topic_id, lane))
             except errors.KafkaError as error:
-                failures[_reading(place)] = error
+                failures[_reading(tp)] = error
             else:
                 if self._failed_at:
-                    self._succeeded(_reading(place))
+                    self._succeeded(_reading(tp))
         if failures:
             await self._back_off(failures, 0 if any(one.records.values for one in fetched) else RETRY_S)
         return fetched
@@ -190,57 +190,62 @@ class Wire:
     async def _read(
         self, node: int, answer: FetchAnswer, offset: int, asked_ms: int, topic_id: bytes, lane: str
     ) -> Fetched:
-        place = answer.place
+        tp = answer.topic_partition
         if answer.code == errors.OffsetOutOfRangeError.errno:
-            earliest = (await self.offsets(node, [place], EARLIEST, lane)).get(place)
+            earliest = (await self.offsets(node, [tp], EARLIEST, lane)).get(tp)
             if earliest is None:
                 raise errors.NotLeaderForPartitionError
-            if earliest <= offset and time.monotonic() < self._doubted.setdefault(place, time.monotonic()) + DOUBT_S:
-                raise errors.OffsetOutOfRangeError(place.topic)
-            return Fetched(place, offset, unpack(b"", earliest), earliest + 1, asked_ms, True, earliest + 1, topic_id)
-        self._doubted.pop(place, None)
+            if earliest <= offset and time.monotonic() < self._doubted.setdefault(tp, time.monotonic()) + DOUBT_S:
+                raise errors.OffsetOutOfRangeError(tp.topic)
+            return Fetched(tp, offset, unpack(b"", earliest), earliest + 1, asked_ms, True, earliest + 1, topic_id)
+        self._doubted.pop(tp, None)
         if answer.code:
-            raise error_for(answer.code, place.topic)
+            raise error_for(answer.code, tp.topic)
         records = self._unpack(answer, max(offset, 0))
         # Some brokers have no transactions, and give no last stable offset.
         end_offset = answer.high_watermark if answer.last_stable_offset < 0 else answer.last_stable_offset
-        return Fetched(place, offset, records, end_offset, asked_ms, False, answer.high_watermark, topic_id)
+        return Fetched(tp, offset, records, end_offset, asked_ms, False, answer.high_watermark, topic_id)
 
     def _unpack(self, answer: FetchAnswer, offset: int) -> Records:
         """A damaged batch is fetched again, in case it was damaged on the way. If it stays so, it is passed over."""
-        refetches = self._refetches.pop(answer.place, 0)
+        refetches = self._refetches.pop(answer.topic_partition, 0)
         try:
             return unpack(answer.data, offset, answer.aborted, strict=True)
         except DamagedBatch as damage:
             if refetches < REFETCHES:
-                self._refetches[answer.place] = refetches + 1
+                self._refetches[answer.topic_partition] = refetches + 1
                 raise errors.CorruptRecordException(str(damage)) from None
-            topic, partition = answer.place
+            topic, partition = answer.topic_partition
             log.error("passing over a damaged record batch", topic=topic, partition=partition, cause=str(damage))
             return unpack(answer.data, offset, answer.aborted)
 
     async def offsets(
-        self, node: int, places: Collection[TopicPartition], which: int, lane: str, isolation: int = READ_COMMITTED
+        self,
+        node: int,
+        topic_partitions: Collection[TopicPartition],
+        which: int,
+        lane: str,
+        isolation: int = READ_COMMITTED,
     ) -> dict[TopicPartition, int]:
         """The EARLIEST or the LATEST, from their leader. Partitions that fail are left out."""
-        request = OffsetRequest(-1, isolation, by_topic((place, (which,)) for place in places))
+        request = OffsetRequest(-1, isolation, by_topic((tp, (which,)) for tp in topic_partitions))
         return {
             TopicPartition(topic, partition): offset
-            for topic, partitions in (await self._ask(node, request, lane, places)).topics
+            for topic, partitions in (await self._ask(node, request, lane, topic_partitions)).topics
             for partition, code, _, offset, *_ in partitions
             if not code
         }
 
-    async def delete_before(self, place: TopicPartition, offset: int, lane: str) -> None:
-        request = DeleteRecordsRequest(by_topic([(place, (offset,))]), REQUEST_LIMIT_MS)
-        [(_, [(_, _, code, *_)], *_)] = (await self._ask(self.leader(place), request, lane, [place])).topics
+    async def delete_before(self, tp: TopicPartition, offset: int, lane: str) -> None:
+        request = DeleteRecordsRequest(by_topic([(tp, (offset,))]), REQUEST_LIMIT_MS)
+        [(_, [(_, _, code, *_)], *_)] = (await self._ask(self.leader(tp), request, lane, [tp])).topics
         if code:
-            raise error_for(code, place.topic)
+            raise error_for(code, tp.topic)
 
-    async def _ask(self, node: int, request: Any, lane: str, places: Collection[TopicPartition]) -> Any:
+    async def _ask(self, node: int, request: Any, lane: str, topic_partitions: Collection[TopicPartition]) -> Any:
         if node < 0:
             raise errors.LeaderNotAvailableError()
-        return await self._client.send(node, request, group=lane, places=places)
+        return await self._client.send(node, request, group=lane, topic_partitions=topic_partitions)
 
     async def _back_off(self, failures: Mapping[str, Exception], pause_s: float = RETRY_S) -> None:
         for activity, error in failures.items():
@@ -266,18 +271,18 @@ class Wire:
                 self.troubles.forget(activity)
 
 
-def _reading(place: TopicPartition) -> str:
-    return f"read {place.topic} [{place.partition}]"
+def _reading(tp: TopicPartition) -> str:
+    return f"read {tp.topic} [{tp.partition}]"
 
 
 def _requests(batches: Mapping[TopicPartition, bytes]) -> Iterator[dict[TopicPartition, bytes]]:
     """The batches for one broker, in as few requests as stay within the limit."""
     request: dict[TopicPartition, bytes] = {}
     size = _HEADER_BYTES
-    for place, batch in batches.items():
-        entry_bytes = _ENTRY_BYTES + len(place.topic) + len(batch)
+    for tp, batch in batches.items():
+        entry_bytes = _ENTRY_BYTES + len(tp.topic) + len(batch)
         if request and size + entry_bytes > MAX_REQUEST_BYTES:
             yield request
             request, size = {}, _HEADER_BYTES
-        request[place], size = batch, size + entry_bytes
+        request[tp], size = batch, size + entry_bytes
     yield request

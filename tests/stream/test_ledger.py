@@ -1,12 +1,12 @@
 from stream import ledger
 from stream.events import Alert
-from stream.ledger import Ledger, Place
+from stream.ledger import Ledger, Position
 from tests.support.alerting import ended, fired
 
 
 def changes(book, *events, published_ms=0):
     entries = [
-        entry for offset, event in enumerate(events) for entry in book.add(event, Place(0, offset, published_ms))
+        entry for offset, event in enumerate(events) for entry in book.add(event, Position(0, offset, published_ms))
     ]
     return [(entry.event.id, entry.event.state) for entry in entries]
 

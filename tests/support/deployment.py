@@ -180,10 +180,10 @@ class Deployment:
         """The value of every record that the topic has had so far."""
         behind = [TopicPartition(topic, partition) for partition in range(self.wire.partition_count(topic))]
         while behind:
-            place = behind[0]
-            for fetched in self.run(self.wire.fetch(self.wire.leader(place), {place: self._offsets[place]}, 0, "test")):
+            tp = behind[0]
+            for fetched in self.run(self.wire.fetch(self.wire.leader(tp), {tp: self._offsets[tp]}, 0, "test")):
                 self._read[topic] += fetched.records.values
-                self._offsets[place] = fetched.records.next_offset
+                self._offsets[tp] = fetched.records.next_offset
                 if fetched.records.next_offset >= fetched.end_offset:
                     behind.pop(0)
         return self._read[topic]
@@ -224,11 +224,13 @@ class Deployment:
 
     def end_offsets(self, topic):
         with closing(clients.consumer(self.settings)) as consumer:
-            places = [kafka.TopicPartition(topic, partition) for partition in range(self.wire.partition_count(topic))]
-            return {place.partition: offset for place, offset in consumer.end_offsets(places).items()}
+            topic_partitions = [
+                kafka.TopicPartition(topic, partition) for partition in range(self.wire.partition_count(topic))
+            ]
+            return {tp.partition: offset for tp, offset in consumer.end_offsets(topic_partitions).items()}
 
     def committed(self, topic):
         """The group's offset and metadata for each partition that has them."""
         with clients.admin(self.settings) as admin:
             offsets = clients.about_group(admin.list_group_offsets, self.prefix)
-        return {place.partition: commit for place, commit in offsets.items() if place.topic == topic}
+        return {tp.partition: commit for tp, commit in offsets.items() if tp.topic == topic}

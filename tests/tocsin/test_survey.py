@@ -20,7 +20,7 @@ def test_lag_is_the_age_of_the_oldest_record_that_waits(bootstrap, tmp_path):
 
         elsewhere = deployment.settings.model_copy(update={"prefix": deployment.prefix + "-unused"})
         survey = deployment.run(take_survey(elsewhere, deployment.wire))
-        assert {place.topic for place in survey.offsets} == {deployment.input_topic}
+        assert {tp.topic for tp in survey.offsets} == {deployment.input_topic}
 
 
 def test_it_waits_for_a_new_broker_to_elect_a_coordinator():

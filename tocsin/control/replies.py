@@ -27,14 +27,14 @@ class Replies:
         """Replies whose id starts with `identity` are kept, and those that have it alone are waited for."""
         self.heard: dict[tuple[str, int, str], Reply] = {}  # a crash may repeat one
         self._settings, self._wire, self._partitions, self._identity = settings, wire, partitions, identity
-        self._place, self._offset = TopicPartition(Topics.of(settings).replies, 0), 0
+        self._topic_partition, self._offset = TopicPartition(Topics.of(settings).replies, 0), 0
 
     async def start(self) -> Self:
-        wire, place = self._wire, self._place
-        while place not in (ends := await wire.offsets(wire.leader(place), [place], LATEST, _LANE)):
+        wire, tp = self._wire, self._topic_partition
+        while tp not in (ends := await wire.offsets(wire.leader(tp), [tp], LATEST, _LANE)):
             await asyncio.sleep(RETRY_S)
             await wire.watch([])
-        self._offset = ends[place]
+        self._offset = ends[tp]
         return self
 
     async def from_all(self, consequence: str, limit_s: float | None = None) -> list[Reply]:
@@ -60,7 +60,9 @@ class Replies:
 
     async def _read(self) -> bool:
         count, wire = len(self.heard), self._wire
-        for fetched in await wire.fetch(wire.leader(self._place), {self._place: self._offset}, 500, _LANE):
+        for fetched in await wire.fetch(
+            wire.leader(self._topic_partition), {self._topic_partition: self._offset}, 500, _LANE
+        ):
             self._offset = fetched.records.next_offset
             for value in filter(None, fetched.records.values):
                 with suppress(msgspec.DecodeError):

@@ -42,11 +42,11 @@ def load_marks(settings: Settings, name: str) -> dict[int, Mark]:
     with clients.admin(settings) as admin:
         commits = clients.about_group(admin.list_group_offsets, f"{settings.prefix}.{name}")
     # An administrator who sets the offsets leaves no metadata.
-    held_from = {place: (commit.metadata or "").removeprefix("v1 held_from=") for place, commit in commits.items()}
+    held_from = {tp: (commit.metadata or "").removeprefix("v1 held_from=") for tp, commit in commits.items()}
     return {
-        place.partition: Mark(commit.offset, int(held_from[place]) if held_from[place].isdecimal() else commit.offset)
-        for place, commit in commits.items()
-        if place.topic == delivered_topic(settings)
+        tp.partition: Mark(commit.offset, int(held_from[tp]) if held_from[tp].isdecimal() else commit.offset)
+        for tp, commit in commits.items()
+        if tp.topic == delivered_topic(settings)
     }
 
 

@@ -50,7 +50,7 @@ def _receiver_of(route: Route, settings: Settings) -> tuple[type[Feed], URL]:
     return PagerDuty, parse_url("pagerduty_url", str(settings.pagerduty_url))
 
 
-def _places(counts: dict[str, int]) -> list[TopicPartition]:
+def _topic_partitions(counts: dict[str, int]) -> list[TopicPartition]:
     return [TopicPartition(topic, number) for topic, count in counts.items() for number in range(count)]
 
 
@@ -77,7 +77,7 @@ class Notifier:
             topics.add(Topics.of(settings).alerts)
         configs = {topic: own_configs(settings)[topic] for topic in topics}
         counts = await asyncio.to_thread(ensure_topics, settings, configs)
-        cursors = {place: Cursor(place) for place in _places(counts)}
+        cursors = {tp: Cursor(tp) for tp in _topic_partitions(counts)}
         self._behind = set(cursors)
         session = aiohttp.ClientSession(trust_env=True, cookie_jar=aiohttp.DummyCookieJar())
         async with session, Wire(settings, topics) as wire, asyncio.TaskGroup() as tasks:
@@ -100,20 +100,20 @@ class Notifier:
             while True:
                 await asyncio.sleep(SURVEY_S)
                 await wire.watch([])  # the topic may have grown
-                places = _places({topic: wire.partition_count(topic) for topic in topics})
-                cursors |= {place: Cursor(place) for place in places if place not in cursors}
+                topic_partitions = _topic_partitions({topic: wire.partition_count(topic) for topic in topics})
+                cursors |= {tp: Cursor(tp) for tp in topic_partitions if tp not in cursors}
 
     async def _take(self, _: TopicPartition, fetch: Fetch[Cursor]) -> None:
         for cursor, fetched in fetch:
-            if cursor.place.topic == self._topic:
+            if cursor.topic_partition.topic == self._topic:
                 for entry in self._ledger.read(fetched):
                     for receiver in self._receivers:
                         receiver.note(entry)
-                self._read[cursor.place.partition] = cursor.fetch_offset
+                self._read[cursor.topic_partition.partition] = cursor.fetch_offset
             else:
                 self._alerts.read(fetched)
             if cursor.fetch_offset >= cursor.end_offset:
-                self._behind.discard(cursor.place)
+                self._behind.discard(cursor.topic_partition)
         if not self._behind:
             self._caught_up.set()
 
@@ -123,9 +123,9 @@ class Notifier:
             if any(map(self._freshness.is_held, self._ledger.firing.values())):
                 try:
                     survey = await take_survey(self._settings, wire)
-                    through_ms = survey.taken_ms - survey.lag_ms
+                    watermark_ms = survey.taken_ms - survey.lag_ms
                 except TocsinError as error:
                     log.warning("cannot measure the lag; taking it to be none", cause=str(error))
-                    through_ms = now_ms()
-                self._freshness.worked_through_ms = max(through_ms, self._freshness.worked_through_ms)
+                    watermark_ms = now_ms()
+                self._freshness.watermark_ms = max(watermark_ms, self._freshness.watermark_ms)
             await asyncio.sleep(SURVEY_S)

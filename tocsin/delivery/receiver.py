@@ -42,13 +42,13 @@ class Freshness:
     """In a backlog an alert is published as firing long after it fired, and its end is still to be published."""
 
     max_age_ms: int
-    worked_through_ms: int = 0  # the pipeline has dealt with all that was sent to it before this time
+    watermark_ms: int = 0  # the pipeline has dealt with all that was sent to it before this time
 
     def is_late(self, entry: Entry[Any]) -> bool:
         return entry.first.published_ms - entry.event.fired_at > self.max_age_ms
 
     def is_held(self, entry: Entry[Any]) -> bool:
-        settled = entry.first.published_ms + SETTLE_MS <= self.worked_through_ms
+        settled = entry.first.published_ms + SETTLE_MS <= self.watermark_ms
         return entry.is_firing and self.is_late(entry) and not settled
 
     def ended_long_ago(self, entry: Entry[Any]) -> bool:

@@ -18,7 +18,7 @@ from stream.kafka import clients
 from stream.kafka.topics import Topics, ensure_topics, own_configs
 from stream.kafka.troubles import Troubles
 from stream.kafka.wire import now_ms
-from stream.ledger import Ledger, Place
+from stream.ledger import Ledger, Position
 from stream.rules import Rule
 from stream.samples import STALE_BITS, parse_key
 from stream.settings import Settings
@@ -51,31 +51,31 @@ class Exporter:
         settings, topics = self._settings, self._topics
         wanted = [topics.incidents, *[topics.scores] * bool(self._choices)]
         counts = ensure_topics(settings, {topic: own_configs(settings)[topic] for topic in wanted})
-        places = {topic: [TopicPartition(topic, index) for index in range(counts[topic])] for topic in wanted}
+        topic_partitions = {topic: [TopicPartition(topic, index) for index in range(counts[topic])] for topic in wanted}
         try:
             with closing(clients.consumer(settings, group_id=f"{settings.prefix}.export", **POLLING)) as consumer:
-                consumer.assign([place for own in places.values() for place in own])
-                consumer.seek_to_beginning(*places[topics.incidents])
-                self._resume(consumer, places.get(topics.scores, []))
-                self._follow(consumer, consumer.end_offsets(places[topics.incidents]))
+                consumer.assign([tp for own in topic_partitions.values() for tp in own])
+                consumer.seek_to_beginning(*topic_partitions[topics.incidents])
+                self._resume(consumer, topic_partitions.get(topics.scores, []))
+                self._follow(consumer, consumer.end_offsets(topic_partitions[topics.incidents]))
         except KafkaError as error:
             raise TocsinError(f"cannot read {' and '.join(wanted)}: {error}") from None
 
-    def _resume(self, consumer: KafkaConsumer, places: list[TopicPartition]) -> None:
+    def _resume(self, consumer: KafkaConsumer, topic_partitions: list[TopicPartition]) -> None:
         """Where it left off, unless those scores are too old by now."""
-        if not places:
+        if not topic_partitions:
             log.info("exporting incidents only; --name and --label choose series whose scores to export too")
             return
         if self._settings.publish_scores != "all":
             log.warning('only anomalous scores can be exported; bands need publish_scores = "all"')
         ends, fresh = (
-            consumer.end_offsets(places),
-            consumer.offsets_for_times(dict.fromkeys(places, now_ms() - MOST_AGE_MS)),
+            consumer.end_offsets(topic_partitions),
+            consumer.offsets_for_times(dict.fromkeys(topic_partitions, now_ms() - MOST_AGE_MS)),
         )
-        for place in places:
-            first = fresh[place].offset if fresh[place] else ends[place]
-            committed = consumer.committed(place) or 0
-            consumer.seek(place, committed if first < committed <= ends[place] else first)
+        for tp in topic_partitions:
+            first = fresh[tp].offset if fresh[tp] else ends[tp]
+            committed = consumer.committed(tp) or 0
+            consumer.seek(tp, committed if first < committed <= ends[tp] else first)
 
     def _follow(self, consumer: KafkaConsumer, incident_ends: dict[TopicPartition, int]) -> None:
         log.info("ready", to=self._remote.host)
@@ -88,7 +88,7 @@ class Exporter:
                 elif self._is_chosen(record.key):
                     points += self._score_points(record)
             # Part of the topic would show incidents as open that ended long ago.
-            incident_ends = {place: end for place, end in incident_ends.items() if consumer.position(place) < end}
+            incident_ends = {tp: end for tp, end in incident_ends.items() if consumer.position(tp) < end}
             if not incident_ends and began >= self._incidents_due:
                 points += self._incident_points()
                 self._incidents_due = began + INCIDENTS_EVERY_S
@@ -140,7 +140,7 @@ class Exporter:
     def _note_incident(self, record: Any) -> None:
         with suppress(ValueError, RecursionError):
             event = msgspec.convert(decode_event(record.value or b""), Incident)
-            if self._ledger.add(event, Place(record.partition, record.offset, record.timestamp)):
+            if self._ledger.add(event, Position(record.partition, record.offset, record.timestamp)):
                 self._incidents_due = 0
 
     def _incident_points(self) -> list[Point]:

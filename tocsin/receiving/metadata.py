@@ -97,17 +97,17 @@ class SharedFamilies(Families):
 
     def __init__(self, wire: Wire, topic: str) -> None:
         super().__init__()
-        self._wire, self._place, self._offset = wire, TopicPartition(topic, 0), 0
+        self._wire, self._topic_partition, self._offset = wire, TopicPartition(topic, 0), 0
 
     def batches(self, statements: Iterable[Statement]) -> list[Batch]:
         """What is to be written of these."""
         time_ms = now_ms()
         due = [statement for statement in statements if self.is_due(statement, time_ms)]
         values = [msgspec.json.encode(_Record(1, *statement, time_ms)) for statement in due]
-        return self._wire.batches(self._place.topic, values, list(map(msgspec.json.encode, due)), partition=0)
+        return self._wire.batches(self._topic_partition.topic, values, list(map(msgspec.json.encode, due)), partition=0)
 
     async def catch_up(self) -> None:
-        async for fetched in to_end(self._wire, self._place, self._offset, "metadata"):
+        async for fetched in to_end(self._wire, self._topic_partition, self._offset, "metadata"):
             self._offset = fetched.records.next_offset
             for value in fetched.records.values:
                 try:

@@ -32,9 +32,13 @@ def in_words(duration_ms: float) -> str:
     return f"{max(0, duration_ms) // 1000:.0f} s"
 
 
-def _listed(places: Collection[tuple[str, int]]) -> str:
-    named = ", ".join(f"{topic} [{partition}]" for topic, partition in sorted(places)[:NAMED_PARTITIONS])
-    return named if len(places) <= NAMED_PARTITIONS else f"{named} and {len(places) - NAMED_PARTITIONS:,} more"
+def _listed(topic_partitions: Collection[tuple[str, int]]) -> str:
+    named = ", ".join(f"{topic} [{partition}]" for topic, partition in sorted(topic_partitions)[:NAMED_PARTITIONS])
+    return (
+        named
+        if len(topic_partitions) <= NAMED_PARTITIONS
+        else f"{named} and {len(topic_partitions) - NAMED_PARTITIONS:,} more"
+    )
 
 
 def diagnose(watcher: Watcher) -> Iterator[Finding]:

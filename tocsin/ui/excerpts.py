@@ -50,7 +50,7 @@ class Excerpts:
     """Only headings are kept in memory. A later excerpt of the same series and incident replaces the earlier."""
 
     def __init__(self, wire: Wire, topic: str) -> None:
-        self._wire, self._place = wire, TopicPartition(topic, 0)
+        self._wire, self._topic_partition = wire, TopicPartition(topic, 0)
         self.forget()
 
     def forget(self) -> None:
@@ -83,7 +83,7 @@ class Excerpts:
         layers = self._bodies.pop(offset, None)
         if layers is None:
             layers = {}
-            async for fetched in to_end(self._wire, self._place, offset, _LANE, offset + 1):
+            async for fetched in to_end(self._wire, self._topic_partition, offset, _LANE, offset + 1):
                 if fetched.records.offsets[:1].tolist() == [offset]:
                     with suppress(ValueError, OSError, RecursionError):
                         layers = _layers(_decode(fetched.records.values[0] or b""))
@@ -101,7 +101,9 @@ class Excerpts:
         body = msgspec.msgpack.encode(rows)
         value = msgspec.msgpack.encode(_Record(heading, len(body), _ZSTD.compress(body, asbytes=True)))
         if len(value) <= MAX_VALUE_BYTES:
-            [offset] = await self._wire.send(self._wire.batches(self._place.topic, [value], partition=0), _LANE)
+            [offset] = await self._wire.send(
+                self._wire.batches(self._topic_partition.topic, [value], partition=0), _LANE
+            )
             self._note(heading, offset)
 
 

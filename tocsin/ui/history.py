@@ -96,13 +96,13 @@ class History:
             return True
         if self._layout is None and wire.partition_count(topics.layout):
             self._layout = await pinning.read(wire, TopicPartition(topics.layout, 0), partitions)
-        place = TopicPartition(topics.samples, (self._layout or Layout(partitions)).partition_of(sieve.shared_key))
+        tp = TopicPartition(topics.samples, (self._layout or Layout(partitions)).partition_of(sieve.shared_key))
         # No sample is published before its own time.
-        starts = await wire.offsets(wire.leader(place), [place], max(0, sieve.first_ms - CLOCK_SKEW_MS), _LANE)
-        if starts.get(place, -1) < 0:
-            return place in starts
+        starts = await wire.offsets(wire.leader(tp), [tp], max(0, sieve.first_ms - CLOCK_SKEW_MS), _LANE)
+        if starts.get(tp, -1) < 0:
+            return tp in starts
         read_bytes = 0
-        async for fetched in to_end(wire, place, starts[place], _LANE):
+        async for fetched in to_end(wire, tp, starts[tp], _LANE):
             earliest_ms = await asyncio.to_thread(sieve.take, fetched.records.values)
             read_bytes += fetched.records.size_bytes
             if sieve.is_past or (earliest_ms > sieve.last_ms and read_bytes > PATIENT_BYTES):

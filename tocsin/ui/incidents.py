@@ -64,7 +64,7 @@ def _decoded(fetched: Fetched) -> list[tuple[int, Members]]:
 
 class Rosters:
     def __init__(self, wire: Wire, topic: str) -> None:
-        self._wire, self._place = wire, TopicPartition(topic, 0)
+        self._wire, self._topic_partition = wire, TopicPartition(topic, 0)
         self.forget()
 
     def forget(self) -> None:
@@ -87,7 +87,9 @@ class Rosters:
         roster = self._rosters[incident] = self._rosters.pop(incident, _Roster(stretch.first_offset))
         if len(self._rosters) > KEPT_ROSTERS:
             self._rosters.popitem(last=False)
-        async for fetched in to_end(self._wire, self._place, roster.next_offset, "members", stretch.end_offset):
+        async for fetched in to_end(
+            self._wire, self._topic_partition, roster.next_offset, "members", stretch.end_offset
+        ):
             for _, members in _decoded(fetched):
                 for one in members.series if members.incident == incident else ():
                     roster.members.setdefault(series_of(one), Member(one, searchable(one.name, one.labels)))

@@ -115,9 +115,9 @@ class Watcher:
 
     def _forget(self, topic: str) -> None:
         """The next survey starts on the topic afresh."""
-        for place in [place for place in self._cursors if place.topic == topic]:
-            del self._cursors[place]
-            self._goals.pop(place, None)
+        for tp in [tp for tp in self._cursors if tp.topic == topic]:
+            del self._cursors[tp]
+            self._goals.pop(tp, None)
         self._topic_ids.pop(topic, None)
         if topic == self.topics.scores:
             self._forget_scores()
@@ -133,27 +133,27 @@ class Watcher:
         topics = self.topics
         reach = dict.fromkeys([topics.alerts, *self.followers], 2**62)
         reach |= {topics.rejected: KEPT_REJECTIONS, topics.scores: self._backlog}
-        for topic in {place.topic for place in self._cursors.keys() - survey.offsets.keys()}:
+        for topic in {tp.topic for tp in self._cursors.keys() - survey.offsets.keys()}:
             self._forget(topic)
         for topic, records in reach.items():
             partitions = survey.partitions(topic)
-            for place, offsets in partitions.items():
+            for tp, offsets in partitions.items():
                 share = max(1, records // len(partitions))
                 start = max(offsets.start, offsets.stop - share)
-                cursor = self._cursors.setdefault(place, Cursor(place, start))
+                cursor = self._cursors.setdefault(tp, Cursor(tp, start))
                 if cursor.fetch_offset < start - share:
                     self.scores_passed_over += (start - cursor.fetch_offset) * (topic == topics.scores)
                     cursor.fetch_offset = start
                 if self.survey is None:
-                    self._goals[place] = offsets.stop
+                    self._goals[tp] = offsets.stop
         self.survey, self.trouble = survey, None
         self._check_goals()
         self._fetcher.wake()
 
     async def _take(self, _: TopicPartition, fetch: Fetch[Cursor]) -> None:
         for cursor, fetched in fetch:
-            topic = fetched.place.topic
-            if self._cursors.get(fetched.place) is not cursor:
+            topic = fetched.topic_partition.topic
+            if self._cursors.get(fetched.topic_partition) is not cursor:
                 continue
             # Not every broker gives its topics ids.
             has_shrunk = fetched.started_over and fetched.records.next_offset < fetched.asked_offset
@@ -182,5 +182,5 @@ class Watcher:
                 )
 
     def _check_goals(self) -> None:
-        if all(cursor.fetch_offset >= self._goals.get(place, 0) for place, cursor in self._cursors.items()):
+        if all(cursor.fetch_offset >= self._goals.get(tp, 0) for tp, cursor in self._cursors.items()):
             self.caught_up.set()

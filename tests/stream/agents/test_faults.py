@@ -24,17 +24,17 @@ def cluster(tmp_path_factory):
 def test_requests_leave_a_frozen_broker_for_the_new_leader_without_waiting_to_time_out(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(wire, "REQUEST_LIMIT_MS", 3_600_000)
     with Deployment(cluster.bootstrap, tmp_path, CONFIG) as deployment:
-        own, place = deployment.wire, TopicPartition(deployment.input_topic, 0)
+        own, tp = deployment.wire, TopicPartition(deployment.input_topic, 0)
         deployment.send([b"before"], partition=0)
-        frozen, said = own.leader(place), set()
+        frozen, said = own.leader(tp), set()
 
         async def read():
-            while not any(one.records.values for one in await own.fetch(own.leader(place), {place: 1}, 500, "read")):
+            while not any(one.records.values for one in await own.fetch(own.leader(tp), {tp: 1}, 500, "read")):
                 said.update(own.troubles.lasting)
 
         async def scenario():
             async with asyncio.timeout(LIMIT_S):
-                await asyncio.gather(read(), own.send(own.batches(place.topic, [b"during"], partition=0)))
+                await asyncio.gather(read(), own.send(own.batches(tp.topic, [b"during"], partition=0)))
 
         with cluster.frozen(frozen):
             deployment.run(scenario())
@@ -42,7 +42,7 @@ def test_requests_leave_a_frozen_broker_for_the_new_leader_without_waiting_to_ti
         assert f"use broker {frozen}" in said
         assert "3 brokers, 1 down" in status
         cluster.wait_until_in_sync()
-        assert set(deployment.raw(place.topic)) == {b"before", b"during"}
+        assert set(deployment.raw(tp.topic)) == {b"before", b"during"}
 
 
 def test_an_instance_that_is_frozen_past_its_session_again_and_again_scores_everything(cluster, tmp_path):

@@ -36,8 +36,8 @@ class Member:
     async def revoked(self):
         self.calls.append(("revoked", None))
 
-    async def assigned(self, places, generation):
-        self.assignments.put_nowait((places, generation))
+    async def assigned(self, topic_partitions, generation):
+        self.assignments.put_nowait((topic_partitions, generation))
 
     def fail(self, error):
         self.errors.put_nowait(error)
@@ -70,8 +70,8 @@ def test_each_fetch_reaches_its_agent_whole_and_faust_itself_neither_fetches_nor
     fetch = [object()]
 
     async def scenario():
-        async with asyncio.timeout(LIMIT_S), joined(deployment) as (app, member, places, _):
-            assert {place.topic for place in places} == {deployment.input_topic, deployment.topics.samples}
+        async with asyncio.timeout(LIMIT_S), joined(deployment) as (app, member, topic_partitions, _):
+            assert {tp.topic for tp in topic_partitions} == {deployment.input_topic, deployment.topics.samples}
             member.calls.clear()
             for _ in range(3):
                 await app.deliver(deployment.source, fetch)
@@ -150,9 +150,9 @@ def test_a_new_input_rebalances_and_then_a_commit_of_the_old_generation_is_refus
             await app.commit_offsets({deployment.source: OffsetAndMetadata(7, "pointer")}, old)
             member.calls.clear()
             await app.follow([deployment.input_topic, other])
-            places, new = await member.assignments.get()
+            topic_partitions, new = await member.assignments.get()
             assert new > old
-            assert TopicPartition(other, 0) in places
+            assert TopicPartition(other, 0) in topic_partitions
             await app.deliver(TopicPartition(other, 0), "fetch")
             assert member.calls == [("revoked", None), ("route", "fetch")]
 
@@ -199,6 +199,6 @@ def test_input_topics_may_change_while_the_coordinator_is_looked_for(deployment)
             while member.assignments.empty():
                 await app.keep_membership()
                 await asyncio.sleep(0.1)
-            assert other in {place.topic for place in member.assignments.get_nowait()[0]}
+            assert other in {tp.topic for tp in member.assignments.get_nowait()[0]}
 
     deployment.run(scenario())

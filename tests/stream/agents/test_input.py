@@ -95,11 +95,11 @@ def test_an_open_transaction_makes_no_other_producers_samples_late(deployment, i
     deployment.send(series("bystander"))
     sent_ms = now_ms()
 
-    def through_ms(partition):
-        return RouteState.of(deployment.committed(deployment.input_topic)[partition]).through_ms
+    def watermark_ms(partition):
+        return RouteState.of(deployment.committed(deployment.input_topic)[partition]).watermark_ms
 
-    wait_for(lambda: through_ms(1) > sent_ms + 4000, "the other partition to get well past them")
-    assert through_ms(0) < sent_ms
+    wait_for(lambda: watermark_ms(1) > sent_ms + 4000, "the other partition to get well past them")
+    assert watermark_ms(0) < sent_ms
     assert instance.get("/readyz")[0] == 200
     producer.commit_transaction()
     producer.close()
@@ -122,9 +122,9 @@ def test_a_topic_that_is_made_anew_and_is_past_the_old_offset_loses_nothing(depl
     assert deployment.events("rejected", cause="late") == []
 
 
-def flip_a_bit(broker, place, text):
+def flip_a_bit(broker, tp, text):
     """In the broker's own file, which it serves unchecked."""
-    [segment] = (broker.folder / "data" / f"{place.topic}-{place.partition}").glob("*.log")
+    [segment] = (broker.folder / "data" / f"{tp.topic}-{tp.partition}").glob("*.log")
     with segment.open("r+b") as file:
         file.seek(file.read().index(text) + len(text))
         byte = file.read(1)[0]
@@ -133,27 +133,27 @@ def flip_a_bit(broker, place, text):
 
 
 def test_a_batch_that_was_damaged_only_once_is_fetched_again(broker, deployment):
-    place, wire = TopicPartition(f"{deployment.prefix}-flaky", 0), deployment.wire
-    ensure_topics(deployment.settings, {place.topic: {}})
-    deployment.send([b"reading 1"], topic=place.topic, partition=0)
-    flip_a_bit(broker, place, b"reading ")
-    assert deployment.run(wire.fetch(wire.leader(place), {place: 0}, 0, "test")) == []
-    flip_a_bit(broker, place, b"reading ")
-    assert deployment.raw(place.topic) == [b"reading 1"]
+    tp, wire = TopicPartition(f"{deployment.prefix}-flaky", 0), deployment.wire
+    ensure_topics(deployment.settings, {tp.topic: {}})
+    deployment.send([b"reading 1"], topic=tp.topic, partition=0)
+    flip_a_bit(broker, tp, b"reading ")
+    assert deployment.run(wire.fetch(wire.leader(tp), {tp: 0}, 0, "test")) == []
+    flip_a_bit(broker, tp, b"reading ")
+    assert deployment.raw(tp.topic) == [b"reading 1"]
 
 
 def test_a_batch_that_stays_damaged_is_rejected_and_its_neighbours_are_scored(broker, deployment, instance):
-    place = TopicPartition(deployment.input_topic, 0)
+    tp = TopicPartition(deployment.input_topic, 0)
     with instance.frozen():
         # The first answers the fetch that is under way.
         deployment.send(series("before", [0]), partition=0)
-        deployment.raw(place.topic)
+        deployment.raw(tp.topic)
         for name in ("damaged-1", "after"):
             deployment.send(series(name, [0]), partition=0)
-        flip_a_bit(broker, place, b"damaged-")
+        flip_a_bit(broker, tp, b"damaged-")
     deployment.events("scores", 1, name="after")
     [rejection] = deployment.events("rejected", 1, cause="malformed")
-    assert (rejection["topic"], rejection["partition"]) == place
+    assert (rejection["topic"], rejection["partition"]) == tp
     assert "checksum" in rejection["reason"]
     assert not any(score["name"].startswith("damaged") for score in deployment.events("scores"))
 

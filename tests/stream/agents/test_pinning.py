@@ -14,7 +14,7 @@ from tests.support.scoring import series
 @pytest.fixture
 def deployment(bootstrap, tmp_path):
     with Deployment(bootstrap, tmp_path, "partitions = 3") as deployment:
-        deployment.place = TopicPartition(deployment.topics.layout, 0)
+        deployment.topic_partition = TopicPartition(deployment.topics.layout, 0)
         yield deployment
 
 
@@ -30,7 +30,7 @@ def test_the_first_whole_layout_for_this_many_partitions_holds(deployment):
     with deployment.producer() as producer:
         producer.send(deployment.topics.layout, key=b"tombstone").get()
     for layout in (Layout(2, {b"a": 1}), large, Layout(3, {b"a": 2})):
-        deployment.run(pinning.write(deployment.wire, deployment.place, layout))
+        deployment.run(pinning.write(deployment.wire, deployment.topic_partition, layout))
     assert load(deployment) == large
 
 

@@ -93,13 +93,13 @@ def test_a_bad_record_is_rejected_with_its_place_and_bytes_and_its_neighbours_ar
 
 
 def test_stray_messages_tombstones_and_unreadable_batches_in_the_samples_topic_stop_nothing(deployment):
-    place = TopicPartition(deployment.topics.samples, 0)
+    tp = TopicPartition(deployment.topics.samples, 0)
     bomb = their_batch([bytes(1 << 18)] * 260, flags=1, body=gzip.compress)
     _, bomb_at, stray_at = deployment.run(
-        deployment.wire.send([(place, batch) for batch in (their_batch([None]), bomb, their_batch([b"stray"]))])
+        deployment.wire.send([(tp, batch) for batch in (their_batch([None]), bomb, their_batch([b"stray"]))])
     )
-    assert deployment.events("rejected", 1, original="stray")[0]["topic"] == place.topic
-    assert [one["offset"] for one in deployment.events("rejected", topic=place.topic)] == [bomb_at, stray_at]
+    assert deployment.events("rejected", 1, original="stray")[0]["topic"] == tp.topic
+    assert [one["offset"] for one in deployment.events("rejected", topic=tp.topic)] == [bomb_at, stray_at]
 
 
 def test_an_event_too_large_for_kafka_stops_nothing(deployment):
@@ -178,7 +178,7 @@ def test_a_batch_that_keeps_failing_is_narrowed_to_its_series_and_the_rest_go_on
 
     wait_for(accounted_for, "each sample to be scored or rejected")
     assert all("poisoned" in event["reason"] for event in deployment.events("rejected", cause="failed"))
-    assert re.search(r"set aside.*poisoned\{n=1\}", instance.log)
+    assert re.search(r"quarantined.*poisoned\{n=1\}", instance.log)
     assert instance.metric("tocsin_series_set_aside") == 1
 
 

@@ -37,8 +37,8 @@ def test_the_watermark_passes_no_record_behind_a_transaction_and_moves_though_on
             stable = len(sent_ms) - 1
         taken = min(stable - source.routed_offset, rng.randint(0, 100))
         route(source, [0] * taken, now_ms, stable, len(sent_ms))  # their own timestamps say nothing
-        assert source.state.through_ms <= sent_ms[source.routed_offset]
-    assert source.state.through_ms > now_ms - 11_000
+        assert source.state.watermark_ms <= sent_ms[source.routed_offset]
+    assert source.state.watermark_ms > now_ms - 11_000
 
 
 @pytest.mark.parametrize(("end_offset", "high_watermark", "awaited"), [(1, 1, False), (9, 9, True), (1, 9, True)])
@@ -55,8 +55,8 @@ def test_when_its_broker_is_silent_a_partition_is_awaited_only_if_input_is_known
 @pytest.mark.parametrize("is_live", [False, True])
 @pytest.mark.parametrize("awaited", [False, True])
 def test_a_partition_waits_for_an_awaited_one_however_long_that_stands_still(monkeypatch, is_live, awaited):
-    def hear(through_ms):
-        state = RouteState(1, through_ms, awaited=awaited)
+    def hear(watermark_ms):
+        state = RouteState(1, watermark_ms, awaited=awaited)
         pacer.hear({OWN, OTHER}, {OTHER: OffsetAndMetadata(0, msgspec.json.encode(state).decode())})
         pacer.pace([source])
         return source.has_room

@@ -29,9 +29,9 @@ def restore(deployment, commits, **records_by_kind):
     shutil.copytree(RELEASED / "store", deployment.settings.model_store)
     for kind, partitions in records_by_kind.items():
         for number, records in enumerate(partitions):
-            place, first = TopicPartition(getattr(deployment.topics, kind), number), records[0][0]
-            deployment.send([b""] * first + [value for *_, value in records], topic=place.topic, partition=number)
-            deployment.run(deployment.wire.delete_before(place, first, "test"))
+            tp, first = TopicPartition(getattr(deployment.topics, kind), number), records[0][0]
+            deployment.send([b""] * first + [value for *_, value in records], topic=tp.topic, partition=number)
+            deployment.run(deployment.wire.delete_before(tp, first, "test"))
     offsets = {
         kafka.TopicPartition(deployment.topics.samples, number): kafka.OffsetAndMetadata(offset, metadata, -1)
         for number, (offset, metadata) in enumerate(commits)

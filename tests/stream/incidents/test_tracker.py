@@ -123,8 +123,8 @@ def reports_of(log):
         for part in engine.process([record]).pulses:
             pulse.extend(part)
         clock = engine.clock
-        through_ms, wall_ms = clock.ordered_ms - 2000, max(clock.wall_ms, START_MS) + 100
-        yield Report("fast 0", 1, (clock.wall_ms, offset, 0), through_ms, clock.last_input_ms, wall_ms, pulse)
+        watermark_ms, wall_ms = clock.ordered_ms - 2000, max(clock.wall_ms, START_MS) + 100
+        yield Report("fast 0", 1, (clock.wall_ms, offset, 0), watermark_ms, clock.last_input_ms, wall_ms, pulse)
 
 
 def send(log, samples):

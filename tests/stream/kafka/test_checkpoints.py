@@ -20,19 +20,21 @@ EXTRAS = checkpoints.Extras(Marks({"in/0": (4, 99)}), {b"key": 5})
 @pytest.fixture
 def deployment(bootstrap, tmp_path):
     with Deployment(bootstrap, tmp_path, "partitions = 1") as deployment:
-        deployment.place = TopicPartition(deployment.topics.checkpoints, 0)
+        deployment.topic_partition = TopicPartition(deployment.topics.checkpoints, 0)
         yield deployment
 
 
 def writing(deployment, arrays):
     chunks = checkpoints.to_chunks(arrays, EXTRAS)
     return checkpoints.write(
-        deployment.wire, deployment.place, chunks, log_offset=9, earlier_log_offset=0, state_bytes=1
+        deployment.wire, deployment.topic_partition, chunks, log_offset=9, earlier_log_offset=0, state_bytes=1
     )
 
 
 def load(deployment, pointer):
-    return checkpoints.from_chunks(deployment.run(checkpoints.read(deployment.wire, deployment.place, pointer)))
+    return checkpoints.from_chunks(
+        deployment.run(checkpoints.read(deployment.wire, deployment.topic_partition, pointer))
+    )
 
 
 def test_two_writers_at_once_do_not_mix(deployment):
@@ -50,7 +52,7 @@ def test_two_writers_at_once_do_not_mix(deployment):
 
 def test_a_checkpoint_that_is_not_whole_is_never_loaded(deployment):
     old, new = deployment.run(writing(deployment, ARRAYS)), deployment.run(writing(deployment, ARRAYS))
-    deployment.run(checkpoints.delete_before(deployment.wire, deployment.place, new.first))
+    deployment.run(checkpoints.delete_before(deployment.wire, deployment.topic_partition, new.first))
     changes = [{"checksum": new.checksum ^ 1}, {"chunks": new.chunks + 1}, {"last": new.last + 1}]
     for pointer in [old, *(msgspec.structs.replace(new, **change) for change in changes)]:
         with pytest.raises(checkpoints.CheckpointLost):

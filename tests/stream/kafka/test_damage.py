@@ -20,9 +20,9 @@ def broker(tmp_path_factory):
         yield broker
 
 
-def flip(broker, place, content, distance):
+def flip(broker, tp, content, distance):
     """Change the byte that lies this far from `content`."""
-    [segment] = (broker.folder / "data" / f"{place.topic}-{place.partition}").glob("*.log")
+    [segment] = (broker.folder / "data" / f"{tp.topic}-{tp.partition}").glob("*.log")
     with segment.open("r+b") as file:
         stored = file.read()
         file.seek(at := stored.index(content) + distance)
@@ -31,21 +31,21 @@ def flip(broker, place, content, distance):
 
 def test_history_passes_over_tombstones_and_damaged_batches(broker, tmp_path):
     with Deployment(broker.bootstrap, tmp_path, "partitions = 1") as deployment:
-        place = TopicPartition(deployment.topics.samples, 0)
+        tp = TopicPartition(deployment.topics.samples, 0)
         values = [encode_record(block(["a"], [second])) for second in range(3)]
         batches = [their_batch([value], times_ms=[now_ms()]) for value in (None, *values)]
-        deployment.run(deployment.wire.send([(place, batch) for batch in batches]))
-        flip(broker, place, values[1], -2)  # in the length of its value
+        deployment.run(deployment.wire.send([(tp, batch) for batch in batches]))
+        flip(broker, tp, values[1], -2)  # in the length of its value
         assert read(deployment) == {"a": [0, 2]}
 
 
 def test_a_checkpoint_is_read_past_a_tombstone_and_given_up_when_damaged(broker, tmp_path):
     with Deployment(broker.bootstrap, tmp_path, "partitions = 1") as deployment:
-        wire, place, chunks = deployment.wire, TopicPartition(deployment.topics.checkpoints, 0), [b"first", b"second"]
+        wire, tp, chunks = deployment.wire, TopicPartition(deployment.topics.checkpoints, 0), [b"first", b"second"]
         about = {"log_offset": 0, "earlier_log_offset": 0, "state_bytes": 1}
-        pointer = deployment.run(checkpoints.write(wire, place, chunks[:], **about))
-        deployment.run(wire.send([(place, their_batch([None]))]))
-        assert deployment.run(checkpoints.read(wire, place, pointer)) == chunks
-        flip(broker, place, b"second", 0)
+        pointer = deployment.run(checkpoints.write(wire, tp, chunks[:], **about))
+        deployment.run(wire.send([(tp, their_batch([None]))]))
+        assert deployment.run(checkpoints.read(wire, tp, pointer)) == chunks
+        flip(broker, tp, b"second", 0)
         with pytest.raises(checkpoints.CheckpointLost, match="damaged"):
-            deployment.run(checkpoints.read(wire, place, pointer))
+            deployment.run(checkpoints.read(wire, tp, pointer))

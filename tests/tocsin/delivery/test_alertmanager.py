@@ -8,7 +8,7 @@ from yarl import URL
 
 from stream.events import Alert
 from stream.kafka.wire import now_ms
-from stream.ledger import Ledger, Place
+from stream.ledger import Ledger, Position
 from stream.settings import Settings
 from tests.support import programs
 from tests.support.alerting import MINUTE_MS, ended, fired, webhook
@@ -29,7 +29,7 @@ DEFAULTS = Settings()
 )
 def test_any_series_and_time_make_a_valid_alert_with_all_its_labels(labels, minutes_ago, is_over):
     alert, wall_ms = fired("x", minutes_ago, labels), now_ms()
-    [entry] = Ledger(Alert).add(ended(alert) if is_over else alert, Place(0, 0, wall_ms))
+    [entry] = Ledger(Alert).add(ended(alert) if is_over else alert, Position(0, 0, wall_ms))
     body = alertmanager.payload(entry, DEFAULTS, wall_ms)
     assert all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) for name in body["labels"])
     assert (body["labels"]["alertname"], sorted(list(body["labels"].values())[5:])) == (
@@ -53,7 +53,7 @@ def test_it_sends_again_what_fires_and_what_ended_lately_and_nothing_of_a_backlo
                 Ledger(Alert),
             )
             for event, minutes_ago in events:
-                for entry in ledger.add(event, Place(0, 0, now_ms() - minutes_ago * MINUTE_MS)):
+                for entry in ledger.add(event, Position(0, 0, now_ms() - minutes_ago * MINUTE_MS)):
                     receiver.note(entry)
             await receiver.deliver()
             await receiver.deliver()
@@ -74,7 +74,7 @@ def test_a_real_alertmanager_keeps_apart_the_alerts_that_a_series_has_open_at_on
             url, ledger = URL(f"http://127.0.0.1:{port}"), Ledger(Alert)
             receiver = alertmanager.Alertmanager(url, session, Freshness(15 * MINUTE_MS), DEFAULTS)
             for event, published_ms in topic:
-                receiver.note(*ledger.add(event, Place(0, 0, published_ms)))
+                receiver.note(*ledger.add(event, Position(0, 0, published_ms)))
             await receiver.deliver()
 
     with programs.alertmanager(port, tmp_path / "data", config) as firing:

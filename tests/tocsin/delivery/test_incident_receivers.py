@@ -10,7 +10,7 @@ from yarl import URL
 
 from stream.events import Alert, Incident, Suspect
 from stream.kafka.wire import now_ms
-from stream.ledger import Ledger, Place
+from stream.ledger import Ledger, Position
 from stream.routes import Route
 from stream.settings import Settings
 from tests.support.alerting import EVERYTHING, MINUTE_MS, fired, webhook
@@ -41,13 +41,13 @@ def told(kind, route=EVERYTHING, alerts=(), status=200, events=None):
             marks, known = {}, Ledger(Alert)
             common = url, session, Freshness(15 * MINUTE_MS), SETTINGS
             for alert in alerts:
-                known.add(alert, Place(0, 0, now_ms()))
+                known.add(alert, Position(0, 0, now_ms()))
             for count in range(1, len(events) + 1):
                 read, ledger = partial(dict, {0: count}), Ledger(Incident)
                 receiver = kind(*common) if kind is Alertmanager else kind(*common, route, marks, read)
                 receiver.alerts_of = partial(leading_alerts, known)
                 for offset, event in enumerate(events[:count]):
-                    receiver.note(*ledger.add(event, Place(0, offset, now_ms())))
+                    receiver.note(*ledger.add(event, Position(0, offset, now_ms())))
                 await receiver.deliver()
                 marks = getattr(receiver, "marks", {})
 

@@ -11,7 +11,7 @@ from yarl import URL
 
 from stream.events import Alert
 from stream.kafka.wire import now_ms
-from stream.ledger import Ledger, Place
+from stream.ledger import Ledger, Position
 from stream.settings import Settings
 from tests.support.alerting import EVERYTHING, MINUTE_MS, fired, webhook
 from tocsin.delivery import receiver
@@ -31,7 +31,7 @@ def test_the_next_try_waits_as_long_as_retry_after_asks(monkeypatch, make, statu
     async def run(url):
         async with aiohttp.ClientSession() as session:
             one = make(url, session, receiver.Freshness(15 * MINUTE_MS), Settings(webhook_wait=0))
-            one.note(*Ledger(Alert).add(fired("a"), Place(0, 0, now_ms())))
+            one.note(*Ledger(Alert).add(fired("a"), Position(0, 0, now_ms())))
             await one.run()
 
     monkeypatch.setattr(receiver, "asyncio", SimpleNamespace(sleep=stop_at_the_pause))

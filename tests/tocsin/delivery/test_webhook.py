@@ -9,7 +9,7 @@ from yarl import URL
 
 from stream.events import Alert
 from stream.kafka.wire import now_ms
-from stream.ledger import Ledger, Place
+from stream.ledger import Ledger, Position
 from stream.settings import Settings
 from tests.support.alerting import EVERYTHING, MINUTE_MS, ended, fired, webhook
 from tocsin.delivery.receiver import SETTLE_MS, Freshness, Undelivered
@@ -30,7 +30,7 @@ class Process:
     def publish(self, *events):
         self.topic += [(event, now_ms()) for event in events]
         for offset, (event, published_ms) in list(enumerate(self.topic))[self.read :]:
-            for entry in self.ledger.add(event, Place(0, offset, published_ms)):
+            for entry in self.ledger.add(event, Position(0, offset, published_ms)):
                 self.receiver.note(entry)
         self.read = len(self.topic)
 
@@ -63,7 +63,7 @@ async def test_a_backlog_pages_nobody_even_when_its_ends_come_later(hook, start)
     process, old = start(), fired("old", 600)
     await process.round(old)
     await process.round(ended(old))
-    process.freshness.worked_through_ms = now_ms() + SETTLE_MS
+    process.freshness.watermark_ms = now_ms() + SETTLE_MS
     await process.round(fired("new"))
     assert hook.heard() == [("new", "firing")]
 
@@ -75,10 +75,10 @@ async def test_an_old_alert_that_lasts_is_sent_once_settled_also_across_restarts
     second = start(first)
     await second.round()
     assert hook.heard() == [("new", "firing")]
-    second.freshness.worked_through_ms = now_ms() + SETTLE_MS
+    second.freshness.watermark_ms = now_ms() + SETTLE_MS
     await second.round()
     third = start(second)
-    third.freshness.worked_through_ms = now_ms() + SETTLE_MS
+    third.freshness.watermark_ms = now_ms() + SETTLE_MS
     await third.round()
     assert hook.heard() == [("new", "firing"), ("old", "firing")]
 
@@ -86,7 +86,7 @@ async def test_an_old_alert_that_lasts_is_sent_once_settled_also_across_restarts
 @scenario
 async def test_who_was_told_of_an_alert_hears_of_its_end_however_late(hook, start):
     first, told, untold = start(), fired("told", 600), fired("untold", 600)
-    first.freshness.worked_through_ms = now_ms() + 2 * SETTLE_MS
+    first.freshness.watermark_ms = now_ms() + 2 * SETTLE_MS
     await first.round(told)
     first.publish(ended(told), untold, ended(untold))
     await start(first).round()
@@ -107,7 +107,7 @@ async def test_a_failure_loses_nothing_and_a_short_alert_meanwhile_comes_once(ho
 @scenario
 async def test_an_end_that_comes_while_its_start_is_on_its_way_follows_it(hook, start):
     process, alert, loop = start(), fired("a", 600), asyncio.get_running_loop()
-    process.freshness.worked_through_ms = now_ms() + 2 * SETTLE_MS
+    process.freshness.watermark_ms = now_ms() + 2 * SETTLE_MS
     hook.answer = lambda body: loop.call_soon_threadsafe(process.publish, ended(alert)) and 200
     await process.round(alert)
     await process.round()

@@ -116,7 +116,7 @@ def test_a_restart_goes_on_and_what_prometheus_refuses_costs_nothing_else(bootst
         def position():
             with clients.admin(deployment.settings) as admin:
                 commits = clients.about_group(admin.list_group_offsets, f"{deployment.prefix}.export")
-            return sum(commit.offset for place, commit in commits.items() if place.topic == deployment.topics.scores)
+            return sum(commit.offset for tp, commit in commits.items() if tp.topic == deployment.topics.scores)
 
         assert "left out" not in export(["b", "unchosen"], 9, [9])
         said = export("abcd", 5, [5, 9, 5])

@@ -4,7 +4,7 @@ import pytest
 from stream.encode import Encoder
 from stream.engine import alerts
 from stream.events import Alert
-from stream.ledger import Ledger, Place, series_id
+from stream.ledger import Ledger, Position, series_id
 from stream.rules import Policy
 from stream.samples import series_key
 from tests.support.scoring import MINUTE_MS, START_MS
@@ -35,7 +35,7 @@ def identity(name, **labels):
 
 
 def entries(*events):
-    return [entry for event in events for entry in Ledger(Alert).add(event, Place(0, 0, 0))]
+    return [entry for event in events for entry in Ledger(Alert).add(event, Position(0, 0, 0))]
 
 
 @pytest.mark.parametrize("format", ["json", "msgpack"])
