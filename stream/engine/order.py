@@ -202,13 +202,16 @@ def _turn_away(work: Any, state: Any, cell: Any) -> bool:
 
 
 @inline_kernel
-def _hear(state: Any, sent_ms: int) -> None:
+def _hear(state: Any, sent_ms: int, time_ms: int) -> None:
     state.rival_sendings, state.doubted = 0, False
     if sent_ms > state.heard_ms:
         state.first_heard_ms = state.first_heard_ms or sent_ms
         if state.heard_ms:
-            # One outage must not make every later silence seem usual.
-            pause_ms = min(sent_ms - state.heard_ms, max(2 * state.pause_ms, 60_000))
+            # One outage must not make every later silence seem usual. A wait is no outage if no sample is missing and
+            # the series has never been sent for as long: it comes in batches.
+            pause_ms, is_whole = sent_ms - state.heard_ms, time_ms - state.last_ms < 2 * state.interval_ms
+            if not is_whole or pause_ms < state.heard_ms - state.first_heard_ms:
+                pause_ms = min(pause_ms, max(2 * state.pause_ms, 60_000))
             state.pause_ms = max(0.95 * state.pause_ms, pause_ms)
         state.heard_ms = sent_ms
 
@@ -227,7 +230,7 @@ def _admit(work: Any, arrivals: np.ndarray) -> None:
             # What has never been heard would never expire.
             state.stale_ms, state.heard_ms = max(state.stale_ms, cell.time_ms), state.heard_ms or channel.heard_ms
         elif not state.count or cell.time_ms > state.last_ms or not _turn_away(work, state, cell):
-            _hear(state, cell.sent_ms)
+            _hear(state, cell.sent_ms, cell.time_ms)
             _hold(work, state, cell)
         if index + 1 < len(arrivals):
             following = arrivals[index + 1]

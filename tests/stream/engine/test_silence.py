@@ -114,14 +114,22 @@ def test_a_series_that_goes_on_after_its_history_is_missed_when_it_stops():
     assert story(log) == [("b", "firing", None)]
 
 
-def test_a_series_that_is_uploaded_in_batches_is_missed_when_it_stops():
+@pytest.mark.parametrize("minutes", [2, 5, 15])
+def test_a_series_that_is_uploaded_in_batches_is_missed_when_it_stops(minutes):
     log = Log()
     for _ in range(8):
-        log.send([("b", log.now_ms - 10_000 * back, "value", 1.0) for back in range(11, -1, -1)])
-        run(log, 2, ["a"])
+        log.send([("b", log.now_ms - 10_000 * back, "value", 1.0) for back in reversed(range(6 * minutes))])
+        run(log, minutes, ["a"])
     assert story(log) == []
-    run(log, 20, ["a"])
+    run(log, 4 * minutes, ["a"])
     assert story(log) == [("b", "firing", None)]
+
+
+def test_an_outage_of_a_young_series_does_not_hide_the_next():
+    log = Log()
+    for minutes, names in ((12, ["a", "b"]), (60, ["a"]), (3, ["a", "b"]), (10, ["a"])):
+        run(log, minutes, names)
+    assert [state for _, state, _ in story(log)] == ["firing", "resolved", "firing"]
 
 
 def test_rules_set_the_patience_or_switch_it_off():
