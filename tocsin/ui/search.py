@@ -7,11 +7,11 @@ from typing import Any
 from stream.samples import describe
 
 PAGE_ROWS = 100
-_PUNCTUATION = str.maketrans('{},"', "    ")
+_PUNCTUATION = str.maketrans('{},"*', "     ")
 
 
 def words_of(text: str) -> list[str]:
-    """`pump{line="1"}`, as pasted from a page or a query, gives the same as `pump line=1`."""
+    """`pump{line="1"}`, as pasted from a page or a query, gives the same as `pump* line=1`."""
     return text.lower().replace('="', "=").translate(_PUNCTUATION).split()
 
 

@@ -241,7 +241,7 @@ def test_a_firing_series_found_by_search_keeps_its_alert_in_the_address_and_in_v
     publish(site, scores=[flat_scores(pumps + lookalikes, lately(30))], alerts=[alert, *noisy])
     page.goto(site.url)
     page.click("#tab-series")
-    for query in ("line=1 PUMP", 'pump{line="1"}', "pump 1"):
+    for query in ("line=1 PUMP", 'pump{line="1"}', "pump 1", "pump* line=1"):
         page.fill("#search", "nothing like it")
         expect(page.locator("#list")).to_contain_text("None match")
         page.fill("#search", query)

@@ -10,7 +10,7 @@ const wordsOf = (text) =>
   text
     .toLowerCase()
     .replaceAll('="', "=")
-    .split(/[\s{},"]+/)
+    .split(/[\s{},"*]+/)
     .filter(Boolean);
 const searchable = (item) =>
   (item.text ??= ` ${wordsOf(item.lead ? item.series.join(" ") : describe(item)).join(" ")} `);
