@@ -61,7 +61,7 @@ def best_device(device: str = "auto") -> torch.device:
 @contextmanager
 def without_tf32() -> Iterator[None]:
     """cuDNN would round to 10 bits, differently for each size of batch."""
-    backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn  # type: ignore[attr-defined]
+    backends: Any = torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn  # type: ignore[attr-defined]
     before = [backend.fp32_precision for backend in backends]
     for backend in backends:
         backend.fp32_precision = "ieee"

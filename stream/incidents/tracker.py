@@ -207,18 +207,20 @@ class Tracker:
         is_alone = all(other is case or abs(other.fired_ms - case.fired_ms) > SPREAD_MS for other in self._cases)
         is_young = now_ms - case.fired_ms <= SPREAD_MS
         is_spreading = is_alone and is_young
-        names = {locate(one.sign.key).name for one in case.members if one.is_core and one.sign.alerting}
+        founders = (one for one in case.members if one.opening.since_ms <= case.fired_ms + SPREAD_MS)
+        names = {locate(one.sign.key).name for one in founders if one.is_core and one.sign.alerting}
         is_silence, severity = case.members[0].sign.kind == "no_data", case.severity
         claimed: list[Member] = []
         rest: list[Member] = []
         for own in free:
             is_member = self._members.get(own.sign.subject, (None,))[0] is case
             spreads = is_spreading and not own.sign.urgency and (own.sign.kind == "no_data") == is_silence
-            # A graver fault elsewhere would be lost behind this one's summary, and miss its own routes.
-            spreads = spreads and SEVERITIES.index(own.sign.severity) <= SEVERITIES.index(severity)
+            # A graver fault would be lost behind this one's summary, and miss its own routes.
+            is_graver = SEVERITIES.index(own.sign.severity) > SEVERITIES.index(severity)
+            spreads = spreads and not is_graver
             name, _, place = locate(own.sign.key)
-            # What a rule asks to be paged for is a fault of its own, unless it comes with the rest or is more of it.
-            is_apart = own.sign.urgency == "rule" and not is_young and name not in names
+            # So would one that a rule asks to be paged for. They are apart, unless they come with it or are more of it.
+            is_apart = (is_graver or own.sign.urgency == "rule") and not is_young and name not in names
             (claimed if is_member or spreads or (place in own_places and not is_apart) else rest).append(own)
         free[:] = rest
         if sum(own.strength for own in claimed) >= HOLDING_SHARE * self._background.crowd_threshold:

@@ -101,6 +101,15 @@ def test_a_graver_fault_elsewhere_is_not_taken_in():
     assert [(page.labels["service"], page.severity) for page in pages] == [("s3", "warning"), ("s4", "critical")]
 
 
+@pytest.mark.parametrize(
+    "rule", [{"severity": "critical"}, {"limit": {"above": 500, "for": "2m"}}], ids=["graver", "with a limit"]
+)
+def test_a_later_fault_of_another_metric_in_the_same_place_pages_if_its_rule_asks_for_more(rule):
+    histories = fleet((3, slice(300, 330), [9, 9]), (3, slice(306, 330), [1, 1, 1, 1, 9]))
+    first, second = score(*histories, rule=[{"name": "queue", **rule}]).pages
+    assert (first.severity, second.series[0].name) == ("warning", "queue")
+
+
 def test_an_acknowledgement_lapses_when_the_incident_gets_graver():
     tracker, limit = Tracker(1), partial(Sign, kind="limit", alerting=True, urgency="rule")
     tracker.take(Pulse([limit(START_MS, series_key("disk", {}))]))
