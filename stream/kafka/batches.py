@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from aiokafka.record.util import calc_crc32c
+from crc32c import crc32c
 from numba import njit
 
 from detectors.compiled import inline_kernel
@@ -84,7 +84,7 @@ def _intact(data: bytes, batches: np.ndarray) -> np.ndarray:
     """Which batches match their checksums."""
     view, magic = memoryview(data), batches["magic"]
     spans = zip(batches["checked"].tolist(), batches["end"].tolist(), strict=True)
-    found = np.array([calc_crc32c(view[start:end]) for start, end in spans], np.int64)
+    found = np.array([crc32c(view[start:end]) for start, end in spans], np.int64)
     for index in np.flatnonzero(magic != 2).tolist():
         is_old = magic[index] in (0, 1)
         found[index] = zlib.crc32(view[batches["checked"][index] : batches["end"][index]]) if is_old else -1
@@ -170,7 +170,7 @@ def pack(
     batches = []
     for partition, start, end in spans:
         batch = buffer.data[start:end]
-        batch[_CRC_AT:_CRC_END] = calc_crc32c(batch[_CRC_END:]).to_bytes(4)
+        batch[_CRC_AT:_CRC_END] = crc32c(batch[_CRC_END:]).to_bytes(4)
         batches.append((first + partition, bytes(batch)))
     return batches
 
