@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from detectors.errors import TocsinError
+from detectors.errors import NEEDS_TORCH, TocsinError
 
 if TYPE_CHECKING:
     from detectors.base import Arrays
@@ -55,6 +56,12 @@ def entry(detector: str) -> Entry:
     if detector not in DETECTORS:
         raise TocsinError(f"unknown detector {detector!r}; choose from {', '.join(DETECTORS)}")
     return DETECTORS[detector]
+
+
+def check_installed(detector: str) -> None:
+    """Before a series is given to it. The demo's install has no torch."""
+    if entry(detector).on_cpu is None and not find_spec("torch"):
+        raise TocsinError(f"{detector} {NEEDS_TORCH}")
 
 
 def scorer_class(detector: str) -> Any:

@@ -8,7 +8,7 @@ lazy from importlib import metadata
 
 import typer
 
-from detectors.errors import TocsinError
+from detectors.errors import NEEDS_TORCH, TocsinError
 from stream.memory import collect_rarely
 from tocsin.commands import (
     actions,
@@ -90,3 +90,7 @@ def main() -> None:
         app(prog_name="tocsin")
     except TocsinError as error:
         sys.exit("\n".join(map(printable, f"tocsin: {error}".split("\n"))))
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        sys.exit(f"tocsin: this {NEEDS_TORCH}")

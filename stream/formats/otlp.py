@@ -12,6 +12,7 @@ from stream.formats.otlp_proto import Points, proto_points, proto_series
 from stream.formats.typed import mark_stale, typed_cells
 
 NO_RECORDED_VALUE = 1  # a flag of a point: OTLP's stale marker
+_EMPTY = Fault("a point has no value: neither `asDouble` nor `asInt`")
 
 
 class Otlp(Decoder):
@@ -44,5 +45,7 @@ class Otlp(Decoder):
         seconds = np.where(covers_an_interval, (points.time_ns - points.start_ns) / 1e9, 0)
         running = points.counts & ~points.delta
         cells = typed_cells(points.amount, points.total, points.histogram, running, seconds)
-        mark_stale(cells, points.flags & NO_RECORDED_VALUE != 0)
+        mark_stale(cells, is_stale := points.flags & NO_RECORDED_VALUE != 0)
+        if (is_invalid := points.is_empty & ~is_stale).any():
+            keys = [_EMPTY if invalid else key for key, invalid in zip(keys, is_invalid.tolist(), strict=True)]
         return Rows(points.record, keys, np.where(points.time_ns == 0, np.nan, points.time_ns), cells)

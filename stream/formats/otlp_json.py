@@ -137,6 +137,8 @@ def json_points(payloads: list[bytes], records: list[int], faults: Faults) -> tu
     delta = flags(map(_DELTAS.__contains__, column(data, "aggregation_temporality"))) if counts.any() else counts
     amount = np.where(histogram, numbers("count", histogram.any()), numbers("as_double"))
     amount = np.where(np.isnan(amount), numbers("as_int", np.isnan(amount).any()), amount)
+    is_empty = np.isnan(amount) & ~histogram
+    is_empty[is_empty] = [points[at].as_double is points[at].as_int is nan for at in np.flatnonzero(is_empty).tolist()]
     names = np.fromiter(map(attrgetter("name"), metrics), object, len(metrics))[metric].tolist()
     shared = np.fromiter(contexts, object, len(contexts))[scope].tolist()
     spellings = zip(shared, names, unparsed(points, "attributes"), strict=True)
@@ -150,6 +152,7 @@ def json_points(payloads: list[bytes], records: list[int], faults: Faults) -> tu
         histogram,
         counts,
         delta,
+        is_empty,
     )
 
 

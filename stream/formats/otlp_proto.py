@@ -53,9 +53,10 @@ class Points(NamedTuple):
     histogram: np.ndarray
     counts: np.ndarray  # it is a histogram or a monotonic sum
     delta: np.ndarray
+    is_empty: np.ndarray  # it has no value, not even NaN
 
 
-_DTYPES = np.int64, float, float, float, float, np.int64, bool, bool, bool
+_DTYPES = np.int64, float, float, float, float, np.int64, bool, bool, bool, bool
 # Its record; its resource and scope; its name; and its type, and the message of that type.
 type _Metric = tuple[int, tuple[bytes, bytes], bytes, str, Any]
 
@@ -71,13 +72,14 @@ def proto_points(payloads: list[bytes], records: list[int], faults: Faults) -> t
         counts = histogram or (kind == "sum" and data.is_monotonic)
         delta = kind not in ("gauge", "summary") and data.aggregation_temporality == DELTA
         for point in data.data_points[:]:
+            field = "count" if histogram else point.WhichOneof("value")
             if histogram:
                 amount, total = point.count, point.sum if kind == "summary" or point.HasField("sum") else nan
             else:
-                amount, total = getattr(point, point.WhichOneof("value") or "", nan), nan
+                amount, total = getattr(point, field or "", nan), nan
             spellings.append((context, name, *point.attributes[:]))
             times_ns = point.start_time_unix_nano, point.time_unix_nano
-            rows.append((record, *times_ns, amount, total, point.flags, histogram, counts, delta))
+            rows.append((record, *times_ns, amount, total, point.flags, histogram, counts, delta, not field))
     columns = zip(*rows, strict=True) if rows else [()] * len(_DTYPES)
     return spellings, Points(*map(np.array, columns, _DTYPES))
 

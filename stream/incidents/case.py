@@ -6,11 +6,13 @@ from collections import defaultdict
 
 import msgspec
 
+from detectors.baseline.day import MINUTE_MS
 from stream.events import SEVERITIES, EndReason, Incident, Joiner, Members, Severity, Suspect
 from stream.incidents.places import locate, shared_labels
 from stream.incidents.pulse import Sign
 from stream.samples import describe
 
+CALM_MS = 5 * MINUTE_MS
 LISTED_SERIES = 20
 # Of the keys in one message of members. Kafka's limit leaves room for each one's time.
 MEMBERS_BYTES = 200_000
@@ -44,9 +46,16 @@ class Case(msgspec.Struct):
     def severity(self) -> Severity:
         return max((member.opening.severity for member in self.members), key=SEVERITIES.index)
 
+    def outlasts_some(self, now_ms: int) -> bool:
+        """Whether it goes on, though a series that may lead it has long been back."""
+        return any(_is_back(one, now_ms) for one in self.members if one.is_core) and any(map(_goes_on, self.members))
+
     def event(self, now_ms: int, is_last: bool = False) -> Incident | None:
         """The firing event; or an update, if its leader, size or severity has changed enough."""
         ranked, told = _ranked(self.members), self.told
+        # Whoever reads it now must learn what is still wrong. The last event tells of the whole.
+        if not is_last and _is_back(ranked[0], now_ms):
+            ranked.sort(key=lambda member: not _goes_on(member))
         keys = list(dict.fromkeys(member.sign.key for member in ranked))
         series = [Suspect(*locate(key)[:2]) for key in keys[:LISTED_SERIES]]
         severity = self.severity
@@ -97,6 +106,17 @@ class Case(msgspec.Struct):
         assert event is not None
         ended_ms = max(self.held_ms, event.started_at)
         return msgspec.structs.replace(event, state="resolved", ended_at=ended_ms, end_reason=self.end_reason)
+
+
+def _is_back(member: Member, now_ms: int) -> bool:
+    return not member.sign.alerting and now_ms - member.sign.time_ms > CALM_MS
+
+
+def _goes_on(member: Member) -> bool:
+    sign = member.sign
+    # An anomaly's alert stays open for a while after its series is back.
+    is_wrong = sign.alerting and (sign.lasting > 0 or sign.kind != "anomaly")
+    return is_wrong and member.is_core and not member.has_moved
 
 
 def strength_of_places(members: list[Member]) -> dict[str, float]:

@@ -12,7 +12,7 @@ import msgspec
 from detectors.baseline.day import MINUTE_MS
 from stream.events import SEVERITIES, Incident, Members
 from stream.incidents.background import Background
-from stream.incidents.case import Case, Member, strength_of_places
+from stream.incidents.case import CALM_MS, Case, Member, strength_of_places
 from stream.incidents.census import Census
 from stream.incidents.places import locate
 from stream.incidents.pulse import BEAT_MS, RULED, Decision, Pulse, Sign, Subject
@@ -25,7 +25,6 @@ LATE_MS = 60 * MINUTE_MS
 # For this long after it fired, an incident takes in what goes wrong anywhere; and in its own places, until they have
 # been settled for the second.
 SPREAD_MS, SETTLED_MS = 3 * MINUTE_MS, 10 * MINUTE_MS
-CALM_MS = 5 * MINUTE_MS
 # A series joins with this share of the strongest one's strength.
 JOINING_SHARE = 0.1
 # Only those with this share keep an incident open.
@@ -143,9 +142,9 @@ class Tracker:
                 self._state.excused = {key: ms for key, ms in self._state.excused.items() if ms > time_ms}
         if not self._current and not self._cases:
             return []
-        free = self._weigh(now_ms)
+        free, has_beat = self._weigh(now_ms), any(isinstance(item, bool) for _, item in items)
         for case in reversed(self._cases):
-            if self._grow(case, free, now_ms):
+            if self._grow(case, free, now_ms) or (has_beat and case.outlasts_some(now_ms)):
                 changed.append(case)
         for group in self._worth_a_page(free):
             if len(self._cases) < MOST_CASES and len(self._members) < MOST_MEMBERS:

@@ -87,6 +87,8 @@ def replay(
         print(f"Incidents: {len(pages):,}.")
         for page in pages[:TABLE_ROWS]:
             print(f"{_when(page.fired_at)}  {printable(page.summary)}")
+    elif latest and not report:
+        note("Few alerts would page. To see those that do, add --incidents FILE.")
 
 
 def _report(path: Path, history: History, settings: Settings, model: Model | None) -> Report:

@@ -26,6 +26,7 @@ def apply(
     config: Config = None,
 ) -> None:
     """Put a file's rules in force, in place of those that are."""
+    from detectors.registry import check_installed
     from stream.control.questions import Preview
     from stream.settings import config_path, load_settings, plain_rule
     from tocsin.control.wording import difference, nearest, rule_line
@@ -35,7 +36,9 @@ def apply(
     with connect(config, bootstrap, prefix, by, why) as remote:
         old = remote.journal.settings(remote.settings).rule_document()
         new = old | {key: value for key, value in written.items() if key in keys or key == "rule"}
-        rules = remote.settings.with_rules(new).rules().rules
+        wanted = remote.settings.with_rules(new).rules()
+        for detector in wanted.groups().values():
+            check_installed(detector)
         if new == old:
             print("These rules are in force already.")
             return
@@ -47,7 +50,7 @@ def apply(
             {index for one in replies for index in one.matched_rules},
             {n for one in replies for n in one.names},
         )
-        for index, rule in enumerate(rules):
+        for index, rule in enumerate(wanted.rules):
             # What is ignored already has no series to match.
             is_new = (plain := plain_rule(rule)) not in old["rule"] and not rule.pack
             if is_new and index not in matched:

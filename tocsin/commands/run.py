@@ -22,6 +22,7 @@ def run(
     config: Config = None,
 ) -> None:
     """Score metrics from Kafka, and publish scores and alerts. Start more instances to share the work."""
+    from detectors.registry import check_installed
     from stream.logs import configure_logs
     from stream.settings import load_settings
     from stream.workers.pool import Pool
@@ -43,6 +44,7 @@ def run(
     with suppress(KeyboardInterrupt), Pool(settings.workers, timeout_s, settings.device) as pool:
         # Workers start up while this process imports the rest.
         for name in settings.rules().groups().values():
+            check_installed(name)
             pool.start(name)
         from stream.agents.service import serve
 

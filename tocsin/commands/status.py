@@ -41,7 +41,7 @@ def status(bootstrap: Bootstrap = None, prefix: Prefix = None, topic: Topics = N
         firing = f"{counted(len(incidents.firing), 'incident')} and {counted(len(watcher.ledger.firing), 'alert')}"
         print(f"{'' if findings else 'The pipeline is healthy. '}Firing: {firing}.")
     elif not findings:
-        print("Nothing is wrong, and nothing is firing. For more alerts, raise false_alerts_per_week.")
+        print("Nothing is wrong, and nothing is firing. To be paged for smaller faults, raise false_pages_per_week.")
     raise typer.Exit(any(finding.is_fault for finding in findings))
 
 

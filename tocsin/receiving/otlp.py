@@ -55,9 +55,9 @@ class OtlpHttp(Protocol):
 
 
 def _is_empty(body: bytes) -> bool:
-    """In a topic, an object without metrics is a record of some other format. Here it is a valid request."""
+    """A valid request. An object with other keys and no metrics is some other format, which must not pass for taken."""
     try:
-        return b'"resourceMetrics"' not in body and type(msgspec.json.decode(body, type=dict[str, msgspec.Raw])) is dict
+        return b'"resourceMetrics"' not in body and not msgspec.json.decode(body, type=dict[str, msgspec.Raw])
     except BAD_DATA:
         return False
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import hmac
+import math
 import ssl
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -30,6 +32,7 @@ MAX_HELD_BYTES = 64 << 20  # of the bodies of all requests that are not answered
 BODY_LIMIT_S = 30
 RETRY_AFTER_S = 2
 DAY_MS = 86_400_000
+LOG_EVERY_S = 60  # for each status
 
 log = structlog.get_logger()
 
@@ -38,6 +41,7 @@ class Receiver:
     def __init__(self, token: str | None, writer: Writer, families: SharedFamilies) -> None:
         self._token, self._writer, self._families = token, writer, families
         self._held_bytes = 0
+        self._logged_s: dict[int, float] = {}
         # One thread: the decoders' caches need no lock, and only one request at a time is decompressed.
         self._thread = ThreadPoolExecutor(1)
         self._registry = registry = CollectorRegistry()
@@ -51,6 +55,7 @@ class Receiver:
         for protocol in (RemoteWrite(self._families), OtlpHttp()):
             app.router.add_post(protocol.path, partial(self._receive, protocol))
         app.add_routes([web.get("/healthz", _alive), web.get("/readyz", self._ready), web.get("/metrics", self._all)])
+        app.router.add_route("*", "/{path:.*}", _misdirected)
         return app
 
     async def _receive(self, protocol: Protocol, request: web.Request) -> web.Response:
@@ -58,6 +63,9 @@ class Receiver:
             response = protocol.answer(request, await self._take(protocol, request))
         except Refusal as refusal:
             response = protocol.refuse(request, refusal)
+            if time.monotonic() - self._logged_s.get(refusal.status, -math.inf) > LOG_EVERY_S:
+                self._logged_s[refusal.status] = time.monotonic()
+                log.warning("refusing requests", status=int(refusal.status), sender=request.remote, cause=str(refusal))
             if refusal.status == HTTPStatus.SERVICE_UNAVAILABLE:
                 response.headers["Retry-After"] = str(RETRY_AFTER_S)
             elif refusal.status == HTTPStatus.UNAUTHORIZED:
@@ -123,6 +131,10 @@ class Receiver:
 
     async def _all(self, _: web.Request) -> web.Response:
         return web.Response(body=generate_latest(self._registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+
+async def _misdirected(_: web.Request) -> web.Response:
+    return web.Response(status=404, text=f"POST remote write to {RemoteWrite.path}, and OTLP to {OtlpHttp.path}\n")
 
 
 async def _alive(_: web.Request) -> web.Response:

@@ -72,11 +72,12 @@ def diagnose(watcher: Watcher) -> Iterator[Finding]:
         )
     elif not survey.inputs and not survey.unreadable:
         yield Finding(True, "No topic matches the inputs' patterns.")
+    receiving = " If it comes through `tocsin receive`, that must run, and its log says what it refuses."
     if survey.inputs and not survey.records(survey.inputs):
-        yield Finding(True, f"Nothing has been sent to {' or '.join(survey.inputs)}.")
+        yield Finding(True, f"Nothing has been sent to {' or '.join(survey.inputs)}.{receiving}")
     for entry in watcher.ledger.firing.values():
         if entry.event.name == INPUT:
-            yield Finding(True, f"All input stopped {in_words(now_ms() - entry.event.started_at)} ago.")
+            yield Finding(True, f"All input stopped {in_words(now_ms() - entry.event.started_at)} ago.{receiving}")
 
     has_scores, series = bool(survey.records([topics.scores])), len(watcher.listing.series)
     lately = [one for one in watcher.rejections if now_ms() - one.published_ms < RECENT_MS or not has_scores]

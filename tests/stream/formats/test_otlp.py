@@ -48,7 +48,15 @@ def test_protobuf_and_json_give_the_same_samples():
     requests = list(map(random_request, [random.Random(0)] * 200))
     from_proto, from_json = (decode(*map(write, requests), format="otlp") for write in (as_protobuf, as_json))
     assert len(from_proto.samples) > 1000
-    assert (cells(from_proto.samples), from_proto.rejected) == (cells(from_json.samples), [])
+    assert (cells(from_proto.samples), from_proto.rejected) == (cells(from_json.samples), from_json.rejected)
+    valueless = [
+        record
+        for record, request in enumerate(requests)
+        for metric in request["resourceMetrics"][0]["scopeMetrics"][0]["metrics"]
+        for point in (metric.get("gauge") or metric.get("sum") or {}).get("dataPoints", [])
+        if not (point["flags"] or point.keys() & {"asInt", "asDouble"})
+    ]
+    assert [record for record, _, _ in from_proto.rejected] == sorted(set(valueless))
     assert counters(from_proto.samples) == counters(from_json.samples)
 
 

@@ -110,6 +110,16 @@ def test_a_later_fault_of_another_metric_in_the_same_place_pages_if_its_rule_ask
     assert (first.severity, second.series[0].name) == ("warning", "queue")
 
 
+def test_an_incident_that_outlasts_its_leader_names_what_is_still_wrong():
+    events = score(*fleet((3, slice(300, 305), [20]), (3, slice(301, 400), [1, 9]))).incidents
+    assert [(event.state, event.series[0].name) for event in (events[0], *events[-2:])] == [
+        ("firing", "cpu"),
+        ("updated", "memory"),
+        ("resolved", "cpu"),
+    ]
+    assert events[-2].updated_at < START_MS + 345 * MINUTE_MS
+
+
 def test_an_acknowledgement_lapses_when_the_incident_gets_graver():
     tracker, limit = Tracker(1), partial(Sign, kind="limit", alerting=True, urgency="rule")
     tracker.take(Pulse([limit(START_MS, series_key("disk", {}))]))

@@ -118,6 +118,7 @@ def nested(body, *numbers):
 
 
 WRITE, METRICS = "/api/v1/write", "/v1/metrics"
+VALUELESS = otlp_request([{"name": "x", "gauge": {"dataPoints": [{"timeUnixNano": f"{T}000000"}]}}])
 BAD = {
     "not snappy": (WRITE, lambda: write_request(1, one("x")), HEADERS[1], 400, "not valid snappy"),
     "no body": (WRITE, lambda: b"", HEADERS[1], 400, "not valid snappy"),
@@ -135,6 +136,10 @@ BAD = {
     "gzip cut short": (METRICS, lambda: gzip.compress(b"{}")[:-4], JSON | GZIP, 400, "not valid gzip"),
     "not JSON": (METRICS, lambda: b"{", JSON, 400, "truncated"),
     "not OTLP": (METRICS, lambda: b"up 1\n", PROTOBUF, 400, "not OTLP protobuf"),
+    "a native sample": (METRICS, lambda: b'{"name": "x", "value": 1}', JSON, 400, "resourceMetrics"),
+    "no value": (METRICS, lambda: json.dumps(VALUELESS).encode(), JSON, 400, "has no value"),
+    "no value in protobuf": (METRICS, lambda: as_protobuf(VALUELESS), PROTOBUF, 400, "has no value"),
+    "another path": ("/api/v1/push", bytes, HEADERS[1], 404, WRITE),
     "text": (METRICS, bytes, {"Content-Type": "text/plain"}, 415, "application/json"),
 }
 
@@ -186,7 +191,7 @@ def test_another_receiver_with_tls_and_a_token_knows_the_types_that_the_first_wa
         assert counters(named(deployment, "typed_early")) == [True]
         assert server.write(1, metadata=[("typed_late", COUNTER)]).status == 204
         wait_for(lambda: write("typed_late") and counters(named(deployment, "typed_late"))[-1], "the type to spread")
-        assert "s3cret" not in other.said()
+        assert ("s3cret" in other.said(), other.said().count("refusing requests")) == (False, 1)
         other.terminate()
         assert other.wait(LIMIT_S) == 0
 
