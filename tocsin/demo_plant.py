@@ -32,7 +32,8 @@ SENSORS = [
     Sensor("oven_temperature", {"zone": "b"}, "value", 176, 3, 600, 0.3),
     Sensor("queue_depth", {"host": "mq-2"}, "value", 320, 60, 420, 9, 1900),
     Sensor("tank_pressure", {"tank": "3"}, "value", 6.2, 0.1, 240, 0.05, None),
-    Sensor("bottles_per_minute", {"line": "1"}, "value", 410, 12, 900, 3, -350),
+    # An outage pages even where other input came first, so that the plant's calm history could not set the bar.
+    Sensor("bottles_per_minute", {"line": "1"}, "value", 410, 12, 900, 3, -np.inf),
     Sensor("bearing_vibration", {"motor": "7"}, "value", 2.1, 0.1, 180, 0.06, 5.5),
     Sensor("power_kw", {}, "value", 96, 8, 480, 0.8),
 ]
@@ -56,7 +57,7 @@ def _readings(second: int, first_mishap_s: int) -> np.ndarray:
         if mishap is None and age_s < FREEZE_LASTS_S:
             values[index] = _healthy(second - age_s)[index]
         elif mishap and age_s < MISHAP_LASTS_S:
-            values[index] += mishap
+            values[index] = max(values[index] + mishap, 0)
     return values.round(3)
 
 
