@@ -5,7 +5,7 @@ python -m benchmarks.pipeline [--only throughput|batched|latency ...] [--peers z
 `make bench` installs what it needs. CPU time is that of all of a system's processes, and not the broker's.
 """
 
-import statistics
+from contextlib import contextmanager
 
 import numpy as np
 from aiokafka.structs import TopicPartition
@@ -23,7 +23,6 @@ PEERS = {
     "river": "Quix Streams + River",
     "krcf": "Quix Streams + krcf",
 }
-NAMES = PEERS | {"tocsin": "tocsin"}
 LATENCY_S = 15
 # River pauses once in this many samples of a series. A run that is shorter would have one pause too many, or none.
 WINDOW_STEPS = 250
@@ -54,32 +53,39 @@ def latency_ms(deployment, system, load, rate):
     return *np.percentile(waits, [50, 95, 99]), reached, busy
 
 
+@contextmanager
+def warmed_up(new_deployment, kind, config, per_message):
+    with new_deployment(PATIENT + config) as deployment, running(deployment, kind) as system:
+        load = Load(deployment, SERIES, keyed=kind != "tocsin", per_message=per_message)
+        # For the z-score, until the JIT compiler has done its work.
+        load.send(2_000_000 if kind == "zscore" else WARM_UP_STEPS * SERIES)
+        system.finish(load)
+        yield system, load
+
+
+def print_latency(name, system, load, rate):
+    p50, p95, p99, rate, busy = latency_ms(load.deployment, system, load, rate)
+    print(f"    {name}, {rate:,.0f}/s: p50 {p50:.0f} ms, p95 {p95:.0f} ms, p99 {p99:.0f} ms, {busy:.0%} of a core")
+
+
 def compare(new_deployment, peers, title, config, per_message, with_latency):
-    rates = {}
+    """tocsin and each peer take turns, since a shared machine's speed drifts."""
     print(f"\n{title}")
-    for kind in (*peers, "tocsin"):
-        with new_deployment(PATIENT + config) as deployment, running(deployment, kind) as system:
-            load = Load(deployment, SERIES, keyed=kind != "tocsin", per_message=per_message)
-            load.send(WARM_UP_STEPS * SERIES)
-            system.finish(load)
-            if kind == "zscore":
-                system.rate(load, 2 * ROUND_SAMPLES[kind])  # until the JIT compiler has done its work
-            rounds = [system.rate(load, ROUND_SAMPLES[kind]) for _ in range(ROUNDS)]
-            rates[kind] = statistics.median(rounds)
-            spread = f"{min(rounds):,.0f} to {max(rounds):,.0f}"
-            print(
-                f"  {NAMES[kind]:23} {rates[kind]:9,.0f} samples per CPU-second ({spread}), {system.megabytes():.0f} MB"
-            )
-            if with_latency and kind in ("river", "tocsin"):
-                shares = {"half River's rate": rates["river"] / 2} if "river" in rates else {}
-                if kind == "tocsin":
-                    shares |= {f"{share:.0%} of its own rate": share * rates[kind] for share in (0.1, 0.5, 0.8)}
-                for label, rate in shares.items():
-                    p50, p95, p99, rate, busy = latency_ms(deployment, system, load, rate)
-                    waits = f"p50 {p50:.0f} ms, p95 {p95:.0f} ms, p99 {p99:.0f} ms"
-                    print(f"    at {label} ({rate:,.0f}/s): {waits}, {busy:.0%} of a core")
-    for peer in peers:
-        print(f"  tocsin handles {rates['tocsin'] / rates[peer]:.2f} times the rate of {NAMES[peer]}")
+    with warmed_up(new_deployment, "tocsin", config, per_message) as (tocsin, own_load):
+        for kind in peers:
+            with warmed_up(new_deployment, kind, config, per_message) as (peer, load):
+                turns = (peer, load, ROUND_SAMPLES[kind]), (tocsin, own_load, ROUND_SAMPLES["tocsin"])
+                rates = np.array([[system.rate(*given) for system, *given in turns] for _ in range(ROUNDS)])
+                (theirs, ours), ratios = np.median(rates, 0), rates[:, 1] / rates[:, 0]
+                print(
+                    f"  {PEERS[kind]:23} {theirs:9,.0f} samples per CPU-second; tocsin {ours:,.0f}:"
+                    f" {np.median(ratios):.2f} times ({ratios.min():.2f} to {ratios.max():.2f})"
+                )
+                if with_latency and kind == "river":
+                    print_latency("River at half its rate", peer, load, theirs / 2)
+                    print_latency("tocsin at the same", tocsin, own_load, theirs / 2)
+        for share in (0.1, 0.5, 0.8) if with_latency else ():
+            print_latency(f"tocsin at {share:.0%} of its own rate", tocsin, own_load, share * ours)
 
 
 def main() -> None:
