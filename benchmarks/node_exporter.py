@@ -1,6 +1,6 @@
 """A real Prometheus scrapes a real node_exporter through three faults, and writes to a running tocsin with the pack.
 
-python -m benchmarks.node_exporter record FILE.json.gz [--quiet MINUTES] ...   80 minutes, on a quiet machine
+python -m benchmarks.node_exporter record FILE.json.gz [--quiet MINUTES] ...   an hour, on a quiet machine
 python -m benchmarks.node_exporter judge FILE.json.gz
 
 A recording is Prometheus's own answer to a query, so `tocsin replay` reads it too, with the incidents of the live run
@@ -36,8 +36,8 @@ from tests.tocsin.receiving.senders import receiver
 from tocsin.broker import Broker
 
 SCRAPE_S = 10
-# Each fault is given time to end, or the next would join its incident.
-MINUTES = {"warm-up": 10, "quiet": 30, "burn": 5, "after-burn": 12, "fill": 8, "after-fill": 13, "stopped": 4}
+# The exporter stops while the file system's incident is still open, which must not hide it.
+MINUTES = {"warm-up": 5, "quiet": 30, "burn": 4, "after-burn": 7, "fill": 6, "after-fill": 3, "stopped": 2.5}
 DISK_BYTES, DISK_FREE, DISK_LABELS = 2**30, 0.8, 'device="stand-in",fstype="ext4",mountpoint="/stand-in"'
 MOST_WHILE_QUIET, MOST_UNWANTED_WITHOUT_PACK, STOP_NOTICED_MS = 1, 3, 120_000
 # The load average lags, and so does what it raises.
