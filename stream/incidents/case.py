@@ -35,7 +35,7 @@ class Member(msgspec.Struct, array_like=True):
 class Case(msgspec.Struct):
     fired_ms: int
     held_ms: int  # when it was last plain that it goes on
-    stirred_ms: int  # when something last began in it
+    stirred_ms: int  # when something last began in it that was worth a page
     members: list[Member] = []
     end_reason: EndReason = "recovered"
     told: Incident | None = None

@@ -222,8 +222,12 @@ class Tracker:
             is_apart = (is_graver or own.sign.urgency == "rule") and not is_young and name not in names
             (claimed if is_member or spreads or (place in own_places and not is_apart) else rest).append(own)
         free[:] = rest
-        if sum(own.strength for own in claimed) >= HOLDING_SHARE * self._background.crowd_threshold:
-            case.stirred_ms = case.held_ms = now_ms
+        strength, threshold = sum(own.strength for own in claimed), self._background.crowd_threshold
+        if strength >= HOLDING_SHARE * threshold:
+            case.held_ms = now_ms
+        # Or a noisy place would keep it open to every later fault.
+        if strength >= threshold:
+            case.stirred_ms = now_ms
         return self._join(case, claimed)
 
     def _join(self, case: Case, group: list[Member]) -> bool:
