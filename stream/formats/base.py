@@ -143,8 +143,8 @@ def checked(
             faults.append((int(rows.record[sample]), fault_of(sample)))
             good[sample] = False
 
-    keys: list[Any] = list(rows.keys)
-    if Fault in set(map(type, keys)):
+    keys: Any = rows.keys if isinstance(rows.keys, Texts) else list(rows.keys)
+    if type(keys) is list and Fault in set(map(type, keys)):
         refuse(np.array([type(key) is Fault for key in keys]), keys.__getitem__)
         keys = [b"" if type(key) is Fault else key for key in keys]
     numbering = Numbering()

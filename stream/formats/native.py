@@ -13,6 +13,7 @@ from stream.formats.base import Cells, Decoder, Fault, Faults, Rows
 from stream.formats.columns import column
 from stream.formats.documents import NO_LABELS, Documents, Value, named_keys, unparsed
 from stream.formats.inputs import Input
+from stream.formats.stencils import Stencils
 
 
 class Sample(msgspec.Struct, gc=False):
@@ -35,8 +36,12 @@ class Native(Decoder):
     def __init__(self, input: Input) -> None:
         super().__init__(input)
         self.documents, self.keys = Documents(Sample, PackedSample), named_keys()
+        self.stencils = Stencils(self.parse_whole)
 
     def parse(self, payloads: list[bytes], faults: Faults) -> Rows:
+        return self.stencils.parse(payloads, faults)
+
+    def parse_whole(self, payloads: list[bytes], faults: Faults) -> Rows:
         samples, record = self.documents.parse(payloads, faults)
         keys = self.keys.of(zip(column(samples, "name"), unparsed(samples, "labels"), strict=True))
         if any(column(samples, "tags")) or any(column(samples, "time")):
