@@ -103,7 +103,7 @@ class Teach:
     """What was learned elsewhere from the history of some series."""
 
     id: str
-    lesson: dict[str, np.ndarray]
+    state: dict[str, np.ndarray]
 
 
 Record = Block | Tick | Switch | Act | Ask | Teach

@@ -23,10 +23,10 @@ from pydantic import (
 
 from detectors.errors import TocsinError
 from detectors.registry import DEFAULT_DETECTOR, DETECTORS
+from detectors.time_units import DAY_MS
 from stream.events import Severity
 
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
-DAY_MS = 86_400_000
 CHANNEL_KEYS = (
     *("ignore", "counter", "limit", "full"),
     *("direction", "min_deviation", "min_relative_deviation", "severity", "runbook"),

@@ -4,9 +4,9 @@ import numpy as np
 from numba import njit
 
 from detectors.base import History
+from detectors.time_units import DAY_MS, MINUTE_MS
 from stream.samples import series_key
 
-MINUTE_MS, DAY_MS = 60_000, 86_400_000
 START_MS = 1_700_000_000_000
 INTERVALS_MS, INTERVAL_SHARES = (
     [1000, 10_000, MINUTE_MS, 5 * MINUTE_MS, 15 * MINUTE_MS, 60 * MINUTE_MS],

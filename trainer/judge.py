@@ -15,8 +15,8 @@ from detectors.base import History, Infer
 from detectors.errors import TocsinError
 from detectors.model import Model, TrainingRange
 from detectors.runner import Runner
+from detectors.time_units import WEEK_MS
 from stream.engine.engine import Engine
-from stream.engine.thresholds import WEEK_MS
 from stream.events import Output
 from stream.replay import samples_of
 from stream.samples import parse_key, series_key

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from detectors.baseline.day import DAY_MS
 from detectors.compiled import inline_kernel, seldom
+from detectors.time_units import DAY_MS
 
 BY_AGE, NEVER = -1, 2**60  # values of `accept_after_ms`
 # A total outage, and a change that is still growing, get this many times as long.

@@ -21,7 +21,7 @@ from detectors.baseline import (
     scale,
     support,
 )
-from detectors.baseline.day import CLIP_ERRORS, MINUTE_MS
+from detectors.baseline.day import CLIP_ERRORS
 from detectors.baseline.deviations import LEAST_SHARE, SPARSE, Budget
 from detectors.baseline.level import SEED_SAMPLES
 from detectors.baseline.profiles import DAY_SLOTS, SLOT_MINUTES
@@ -30,6 +30,7 @@ from detectors.evidence import durations
 from detectors.evidence.durations import HOME
 from detectors.evidence.extremes import TYPICAL
 from detectors.evidence.terms import DISTANCE, TRACKS
+from detectors.time_units import MINUTE_MS
 
 LARGEST = 1e30  # values are clipped here, which keeps every difference within float32
 # A fault is kept in the history as far as this many usual errors, beyond which it would make the rest coarse.

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from detectors.baseline import day
-from detectors.baseline.day import CLIP_ERRORS, MINUTE_MS
+from detectors.baseline.day import CLIP_ERRORS
 from detectors.baseline.profiles import DAY_MINUTES
 from detectors.compiled import inline_kernel, seldom
+from detectors.time_units import MINUTE_MS
 
 HOUR = 60
 # In usual errors: a miss that counts as surprising, one that is plain, and a mean miss that is abrupt.

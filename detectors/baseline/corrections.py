@@ -6,7 +6,6 @@ import numpy as np
 
 from detectors.baseline import history
 from detectors.baseline.clock_change import minute_of
-from detectors.baseline.day import MINUTE_MS
 from detectors.baseline.level import SEED_SAMPLES
 from detectors.baseline.profiles import (
     DAY,
@@ -21,6 +20,7 @@ from detectors.baseline.profiles import (
     write,
 )
 from detectors.compiled import seldom
+from detectors.time_units import MINUTE_MS
 
 # A change that has just begun takes this many samples at most to show as a lasting one.
 ACCEPTING_SAMPLES = 12

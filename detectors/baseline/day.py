@@ -9,9 +9,8 @@ import numpy as np
 
 from detectors.baseline.profiles import DAY, DAY_ERRORS, DAY_MINUTES, ERROR_MINUTES, read, write
 from detectors.compiled import clip, inline_kernel, seldom
+from detectors.time_units import MINUTE_MS
 
-MINUTE_MS = 60_000
-DAY_MS = DAY_MINUTES * MINUTE_MS
 DAY_GAIN = 0.25  # the latest day's share in the profile
 YOUNG_DAYS = 5
 # In usual errors. An error is clipped here before it is learned, so that an incident does not become the normal.

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detectors.baseline import acceptance, noise_floor, scale, support
-from detectors.baseline.day import CLIP_ERRORS, DAY_MS, MINUTE_MS
+from detectors.baseline.day import CLIP_ERRORS
 from detectors.baseline.level import SEED_SAMPLES
 from detectors.compiled import clip, inline_kernel, seldom
 from detectors.evidence import durations
 from detectors.evidence.durations import HOME, WINDOW
 from detectors.evidence.extremes import TYPICAL
 from detectors.evidence.terms import DISTANCE, LIVELINESS, RELATION, TRACKS
+from detectors.time_units import DAY_MS, MINUTE_MS
 
 # Until the day is known, the usual value trails the channel by this long: a slower change may be the morning.
 TRAILING_MS = 15 * MINUTE_MS

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from detectors.baseline.day import MINUTE_MS
 from detectors.baseline.profiles import DAY_SLOTS, HISTORY, KEPT_DAYS, SLOT_MINUTES, is_marked, read, write
 from detectors.compiled import clip, inline_kernel, seldom, sort
+from detectors.time_units import MINUTE_MS
 
 WEEK_DAYS = 7
 WEEK_SLOTS = WEEK_DAYS * DAY_SLOTS

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from detectors.baseline.day import CLIP_ERRORS, MINUTE_MS
+from detectors.baseline.day import CLIP_ERRORS
 from detectors.baseline.scale import EARLY_GAIN
 from detectors.compiled import clip, inline_kernel, seldom, sort
+from detectors.time_units import MINUTE_MS
 
 SEED_SAMPLES = 16
 LEVEL_GAIN, ERROR_GAIN = 0.002, 0.001

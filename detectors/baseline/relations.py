@@ -6,11 +6,12 @@ import numpy as np
 from numba import njit
 
 from detectors.baseline import slots
-from detectors.baseline.day import CLIP_ERRORS, DAY_MS
+from detectors.baseline.day import CLIP_ERRORS
 from detectors.baseline.profiles import KEPT_DAYS
 from detectors.baseline.scale import EARLY_GAIN
 from detectors.baseline.slots import BANK
 from detectors.compiled import clip, inline_kernel
+from detectors.time_units import DAY_MS
 
 RIDGE = 0.02
 FIRST_FIT, REFIT_SAMPLES = 32, 256

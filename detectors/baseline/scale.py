@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from detectors.baseline.day import CLIP_ERRORS, DAY_GAIN, DAY_MS
+from detectors.baseline.day import CLIP_ERRORS, DAY_GAIN
 from detectors.baseline.profiles import DAY_SLOTS
 from detectors.compiled import clip, inline_kernel, seldom
+from detectors.time_units import DAY_MS
 
 # Young averages move by this over their count. At 1 they would be plain means, and slow to forget a poor start.
 EARLY_GAIN = 2.0

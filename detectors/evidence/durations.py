@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from detectors.baseline.day import DAY_MS
 from detectors.compiled import clip, inline_kernel, seldom
 from detectors.evidence import extremes
 from detectors.evidence.extremes import PEAK, THIRD, TYPICAL
+from detectors.time_units import DAY_MS
 
 DURATIONS, WINDOW = 7, 5
 LEAST_STRIDE, MOST_STRIDE = 3, 7

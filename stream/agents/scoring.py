@@ -145,7 +145,7 @@ class Scoring:
                 if call.values >= self._call_values:
                     break
             elif isinstance(record, Act | Teach):
-                break  # rules may change, and a lesson is large
+                break  # rules may change, and a warm start is large
         return call
 
     def process(self, call: Call) -> Output:

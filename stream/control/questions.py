@@ -35,7 +35,7 @@ class Explanation(msgspec.Struct):
 
 
 class Reply(msgspec.Struct, omit_defaults=True):
-    id: str  # of the action, the question or the lesson
+    id: str  # of the action, the question or the backfill
     series: int = 0  # that it touched or matched
     names: list[str] = []  # of the series that there are, if something may match none
     examples: list[bytes] = []  # and the keys of some whose name matches

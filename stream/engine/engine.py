@@ -12,12 +12,12 @@ from detectors.base import Forecasts, Frame, Infer
 from detectors.baseline.observer import Baseline
 from detectors.errors import TocsinError
 from detectors.model import Model
-from detectors.registry import DEFAULT_DETECTOR, DETECTORS, entry
+from detectors.registry import DETECTORS, entry
 from detectors.table import Table
 from stream.control.actions import Action
 from stream.control.questions import Reply
-from stream.engine import alerts, answers, lessons, snapshot, steering
-from stream.engine.catalog import NOT_SERVED, Catalog, Full
+from stream.engine import alerts, answers, snapshot, steering, warm_start
+from stream.engine.catalog import Catalog, Full
 from stream.engine.clock import Clock
 from stream.engine.evaluator import Evaluator
 from stream.engine.expiry import Doomed, Expiry
@@ -171,7 +171,8 @@ class Engine:
                 elif isinstance(record, Ask):
                     self._output.replies.append(answers.answer(record, self._steering, self._settings))
                 elif isinstance(record, Teach):
-                    self._output.replies.append(self._learn(record))
+                    parts = self._catalog, self._baseline, self._serving
+                    self._output.replies.append(warm_start.take(record, *parts, self._tables, self.clock.wall_ms))
         return self._take_output()
 
     def process_file_chunk(self, samples: Samples) -> Output:
@@ -190,10 +191,10 @@ class Engine:
         """Events that were published for it. The next output tells the incident logic, where no score will."""
         self._tell_incidents([event for event in events if event.kind != "anomaly"])
 
-    def lessons(self, is_wanted: Callable[[bytes], bool]) -> Iterator[dict[str, np.ndarray]]:
+    def warm_starts(self, is_wanted: Callable[[bytes], bool]) -> Iterator[dict[str, np.ndarray]]:
         """What it has learned of the series with these keys."""
         series = (row for row, key in enumerate(self._catalog.names.series) if key and is_wanted(key))
-        return lessons.write(self._catalog, self._tables(), series)
+        return warm_start.write(self._catalog, self._tables(), series)
 
     def _act(self, action: Action) -> None:
         if self._is_lead and self._gives_pulses:
@@ -205,21 +206,6 @@ class Engine:
             if self._suits(rules := self._settings.with_rules(document).rules()):
                 return rules
         return None
-
-    def _learn(self, teach: Teach) -> Reply:
-        try:
-            catalog, lesson = self._catalog, lessons.Lesson(teach.lesson, self._tables())
-        except TocsinError as error:
-            return Reply(teach.id, error=str(error))
-        rows = lesson.rows(catalog)
-        news = lesson.is_news(rows, self._baseline.channels)
-        if lesson.has_guesses and news.any():
-            self._serving.scorer(DEFAULT_DETECTOR).forget(rows.series[news], rows.channels[news])
-        lesson.teach(catalog, self._tables(), rows, news, self.clock.wall_ms)
-        unheard = np.isin(rows.series, np.flatnonzero(self._intake.order.series.rows["count"]), invert=True)
-        refused = (rows.channels < 0) & (rows.channels != NOT_SERVED)
-        counts = {"unheard": lesson.count_series(news & unheard), "refused": int(refused.sum())}
-        return Reply(teach.id, lesson.count_series(news), counts=counts)
 
     def _take_output(self) -> Output:
         self._score_released()

@@ -14,6 +14,7 @@ from detectors.evidence import aggregation, sudden, terms
 from detectors.evidence.durations import AWAY, HOME, as_score
 from detectors.evidence.terms import LIVELINESS, RELATION, STUCK, TRACKS
 from detectors.table import Table
+from detectors.time_units import HOUR_MS
 from stream.engine import alert_state, precedent, seats, stuck, thresholds
 from stream.engine.alert_state import ALERT, CALM, ENDING, FIRING, IDLE, PART, SEATS, WRONG
 from stream.engine.catalog import Catalog
@@ -24,7 +25,7 @@ BAND_DEVIATIONS = 3
 EXCUSING_KEYS = frozenset(("direction", "min_deviation", "min_relative_deviation"))
 WARM_UP_SAMPLES = 8  # after the baseline has begun
 # Only the start of a lasting fault sets a precedent, or one long fault would excuse every hour of the day.
-PRECEDENT_MS = 6 * precedent.HOUR_MS
+PRECEDENT_MS = 6 * HOUR_MS
 
 SERIES = np.dtype(
     [

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.lib.recfunctions import repack_fields
 
 from detectors.base import Frame
+from detectors.time_units import DAY_MS
 
 Tables = dict[str, np.ndarray]
 
-DAY_MS, LATEST, RING, SEATS, FIRING = 86_400_000, 16, 128, 3, 2
+LATEST, RING, SEATS, FIRING = 16, 128, 3, 2
 UNSEEN, LARGEST_ROOT = -32768, 16383
 DAY_AND_ERRORS = 1440 + 288
 SAME_NAMES = [

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from detectors.compiled import inline_kernel, seldom
+from detectors.time_units import HOUR_MS
 from stream.engine.thresholds import BINS, CENTRES, bin_of
 
-HOUR_MS = 3_600_000
 MARGIN, PRECEDENTS = 1.1, 3
 
 FIELDS = [("hour", "i8"), ("hour_peak", "f8"), ("precedent", "f8")]

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from detectors.base import Frame
-from detectors.baseline.day import DAY_MS, MINUTE_MS
 from detectors.baseline.support import OUTAGE_SHARE
 from detectors.compiled import argmax, inline_kernel, seldom
 from detectors.table import Table
+from detectors.time_units import DAY_MS, MINUTE_MS
 from stream.engine import summaries
 from stream.engine.catalog import Catalog
 from stream.engine.evaluator import Evaluated

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from detectors.time_units import HOUR_MS
 from stream.engine import alerts
 from stream.engine.catalog import Catalog
 from stream.engine.clock import Clock
@@ -23,7 +24,6 @@ MISSED_INTERVALS = 5
 MIN_SILENCE_MS = 60_000
 REGULAR_SAMPLES, REGULAR_SHARE = 10, 0.9
 PACED_INTERVALS, PACED_MS = 1.5, 3000
-HOUR_MS = 3_600_000
 
 
 def _limit_ms(policy: Policy, usual_ms: Any) -> Any:

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from detectors.compiled import inline_kernel, seldom
+from detectors.time_units import DAY_MS, WEEK_MS
 
 STRETCH = 32  # samples
 # The shares of the peaks that lie above the prior's level, and that a series' tail is fitted to.
 TAIL_SHARE, FITTED_SHARE = 0.1, 0.22
-WEEK_MS, DAY_MS = 604_800_000, 86_400_000
 # The prior: about one peak in ten is above this level, by this much on average.
 PRIOR_LEVEL, PRIOR_SCALE = 4.75, 1.1
 # The worst of many channels is worse than one alone: by this many scales for each factor e.

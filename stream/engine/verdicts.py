@@ -7,11 +7,11 @@ from detectors.baseline import corrections
 from detectors.baseline.acceptance import NEVER
 from detectors.baseline.observer import Baseline
 from detectors.baseline.support import OUTAGE_SHARE
+from detectors.time_units import HOUR_MS
 from stream.control.actions import Verdict
 from stream.engine.alert_state import SEATS
 from stream.engine.catalog import Catalog
 from stream.engine.evaluator import Evaluator
-from stream.engine.precedent import HOUR_MS
 from stream.events import Alert
 
 # A deviation is like one that was fine up to this many times its size, and like a real one from this share of its size.

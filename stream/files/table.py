@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from detectors.time_units import MINUTE_MS
 from stream.files.arrays import Columns, Place, among, as_text, combined_codes, shown
 from stream.files.roles.assignment import Roles
 from stream.files.roles.rows import sample_rows
@@ -16,7 +17,7 @@ from stream.files.sources import Source
 from stream.files.values.dates import Parsed, Times, joined
 from stream.files.values.numbers import Numbers
 from stream.files.values.readings import Readings, Streams
-from stream.files.values.zones import MINUTE_MS, zone_statements
+from stream.files.values.zones import zone_statements
 from stream.formats.base import MAX_NAME_CHARACTERS, Fault, Keys
 from stream.formats.columns import compacted, numbered
 from stream.samples import MAX_CHANNELS, Samples

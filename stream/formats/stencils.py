@@ -25,7 +25,9 @@ REST_FACTOR = 30
 _GAP = 0  # JSON never holds this byte
 _QUOTE, _ESCAPE, _COMMA, _MINUS = b'"\\,-'
 _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST = b"{}[]"
-_IS_SPACE, _IS_DIGIT, _IN_NUMBER = (np.isin(np.arange(256), list(own)) for own in (b" \t\r\n", b"0123456789", b"0123456789+-.eE"))
+_IS_SPACE, _IS_DIGIT, _IN_NUMBER = (
+    np.isin(np.arange(256), list(own)) for own in (b" \t\r\n", b"0123456789", b"0123456789+-.eE")
+)
 # They follow the fillings, so an index from the end stands for one of them.
 _CONSTANTS = [None, False, True]
 _STENCIL = np.dtype([("key", "i4"), ("time_gap", "i4"), ("first_cell", "i4"), ("width", "i4")])
@@ -88,7 +90,10 @@ class Stencils:
         first_stencil, first_cell = len(self._stencils.rows), len(self._cells.rows)
         stencils = self._stencils.reserve(first_stencil + len(texts))[first_stencil:]
         gap_counts = [text.count(_GAP) for text in texts]
-        probes = [_numbered(text) if count <= MAX_CHANNELS + 1 else b"[]" for text, count in zip(texts, gap_counts, strict=True)]
+        probes = [
+            _numbered(text) if count <= MAX_CHANNELS + 1 else b"[]"
+            for text, count in zip(texts, gap_counts, strict=True)
+        ]
         rows = self._parse(probes, [])
         keys: list[Any] = list(rows.keys)
         names, channel = rows.cells.channels or (["value"], np.zeros(len(keys), np.int32))
@@ -117,7 +122,9 @@ def _numbered(stencil: bytes) -> bytes:
 def _gaps(parsed: Any) -> np.ndarray:
     """The index of each one's gap, or from the end that of its constant. Text gets one below those."""
     of_constant = {constant: index - len(_CONSTANTS) for index, constant in enumerate(_CONSTANTS)}
-    return np.array([one if type(one) is float else of_constant.get(one, -len(_CONSTANTS) - 1) for one in parsed], np.int32)
+    return np.array(
+        [one if type(one) is float else of_constant.get(one, -len(_CONSTANTS) - 1) for one in parsed], np.int32
+    )
 
 
 def _pick(fillings: list[Any], *indexes: np.ndarray) -> list[Any]:
@@ -230,7 +237,9 @@ def _cut_records(
             count, all_gaps, at = count + 1, all_gaps + gaps, _skip(text, at, _IS_SPACE)
             goes_on = is_list and at < len(text) and text[at] == _COMMA
             at = _skip(text, at + goes_on, _IS_SPACE)
-        if is_list and (at == len(text) or text[at] != _CLOSE_LIST) or _skip(text, at + is_list, _IS_SPACE) < len(text):
+        if (is_list and (at == len(text) or text[at] != _CLOSE_LIST)) or _skip(text, at + is_list, _IS_SPACE) < len(
+            text
+        ):
             return 0, 0
     listed[max(end - 1, 1)] = _CLOSE_LIST
     return count, max(end, 2)

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import msgspec
 
-from detectors.baseline.day import MINUTE_MS
+from detectors.time_units import MINUTE_MS
 from stream.events import SEVERITIES, EndReason, Incident, Joiner, Members, Severity, Suspect
 from stream.incidents.places import locate, shared_labels
 from stream.incidents.pulse import Sign

@@ -9,7 +9,7 @@ from itertools import groupby
 
 import msgspec
 
-from detectors.baseline.day import MINUTE_MS
+from detectors.time_units import MINUTE_MS
 from stream.events import SEVERITIES, Incident, Members
 from stream.incidents.background import Background
 from stream.incidents.case import CALM_MS, Case, Member, strength_of_places

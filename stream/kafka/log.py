@@ -57,7 +57,7 @@ class _Array(msgspec.Struct, array_like=True):
 
 
 class _Teach(msgspec.Struct, tag=5, array_like=True):
-    lesson: dict[str, _Array]
+    state: dict[str, _Array]
     id: str
 
 
@@ -89,9 +89,9 @@ def encode_record(record: Record) -> bytes:
             return b"\2" + _encode(_Act(record))
         case Ask():
             return b"\2" + _encode(_Ask(record))
-        case Teach(identity, lesson):
+        case Teach(identity, state):
             arrays = {
-                name: _Array(one.shape, _ZSTD.compress(one.tobytes(), asbytes=True)) for name, one in lesson.items()
+                name: _Array(one.shape, _ZSTD.compress(one.tobytes(), asbytes=True)) for name, one in state.items()
             }
             return b"\2" + _encode(_Teach(arrays, identity))
 
@@ -126,7 +126,7 @@ def decode_record(data: bytes) -> Record:
             case _Block():
                 return Block(_samples_of(stored), stored.parts)
             case _Teach():
-                return Teach(stored.id, {name: _array_of(one) for name, one in stored.lesson.items()})
+                return Teach(stored.id, {name: _array_of(one) for name, one in stored.state.items()})
         return msgspec.structs.astuple(stored)[0]
     except (ValueError, OSError, RecursionError, msgspec.DecodeError) as error:
         raise LogError(f"not a record of the samples topic: {error}") from None

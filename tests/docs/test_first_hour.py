@@ -43,7 +43,7 @@ def test_the_guide_leads_to_a_page_and_to_its_end(bootstrap, tmp_path):
             ]
             return deployment.tocsin(*shlex.split(line.replace("62f088c5242403ea", incident))[1:])
 
-        deployment.start()
+        deployment.start().wait_until_ready()
         sender, subscriber = examples("python")
         subprocess.run(python(sender), check=True, timeout=LIMIT_S)
         assert "Taught 1 series" in tocsin("backfill")

@@ -93,8 +93,8 @@ def backfill(remote: Remote, history: Iterable[Samples], on_progress: Callable[[
         if partition in partitions:
             for chunk, _ in in_time_order(map(ends.after, _live(remote, partition, offsets.start))):
                 engine.process_file_chunk(chunk)
-            for lesson in engine.lessons(partial(_is_in, layout, partition)):
-                remote.write([Teach(f"{identity}/{next(numbers)}", lesson)], [partition])
+            for state in engine.warm_starts(partial(_is_in, layout, partition)):
+                remote.write([Teach(f"{identity}/{next(numbers)}", state)], [partition])
         on_progress((partition + 1) / remote.partitions)
     remote.write([Ask(identity, Latest(Selector.exactly([])))], range(remote.partitions))
     remote.run(replies.from_all("The history is recorded, and is taught there once the pipeline gets to it."))

@@ -48,7 +48,9 @@ class Replies:
             if time.monotonic() - heard_s > DOUBT_S and not is_running:
                 is_running = await asyncio.to_thread(has_instances, self._settings)
                 if not is_running:
-                    raise TocsinError(f"no pipeline is running: start `tocsin run`. {consequence}")
+                    raise TocsinError(
+                        f"no pipeline is running: start `tocsin run`, and wait until it is ready. {consequence}"
+                    )
         if error := next((reply.error for reply in self.heard.values() if reply.error), None):
             raise TocsinError(f"the pipeline refuses: {error}")
         return [reply for reply in self.heard.values() if reply.id == self._identity]

@@ -17,6 +17,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Count
 from yarl import URL
 
 from detectors.errors import TocsinError
+from detectors.time_units import DAY_MS
 from stream.kafka.topics import ReceiverTopics, ensure_topics
 from stream.kafka.wire import Batch, Wire
 from stream.memory import keep_freed_memory
@@ -31,7 +32,6 @@ from tocsin.receiving.writer import ACK_LIMIT_S, Writer
 MAX_HELD_BYTES = 64 << 20  # of the bodies of all requests that are not answered yet
 BODY_LIMIT_S = 30
 RETRY_AFTER_S = 2
-DAY_MS = 86_400_000
 LOG_EVERY_S = 60  # for each status
 
 log = structlog.get_logger()

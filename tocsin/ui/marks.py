@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from stream.rules import DAY_MS, Maintenance, Rules
+from detectors.time_units import DAY_MS
+from stream.rules import Maintenance, Rules
 from stream.settings import plain_rule
 from tocsin.control.wording import rule_line
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
+from detectors.time_units import DAY_MS
 from stream.events import Alert, Incident, Suspect
 from stream.ledger import series_of
-from stream.rules import DAY_MS
 from stream.samples import describe
 from tocsin.ui.cells import Lines
 from tocsin.ui.listing import Known

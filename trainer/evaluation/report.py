@@ -9,8 +9,8 @@ import numpy as np
 
 from detectors.base import History
 from detectors.errors import TocsinError
+from detectors.time_units import DAY_MS
 from stream.events import Output
-from stream.rules import DAY_MS
 from stream.samples import describe, parse_key, series_key
 from trainer.evaluation.adjusted import best_adjusted_f1
 from trainer.evaluation.alerts import match_alerts

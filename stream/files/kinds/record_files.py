@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from detectors.time_units import MINUTE_MS
 from stream.files.arrays import Place
 from stream.files.sources import Source
-from stream.files.values.zones import MINUTE_MS
 from stream.formats.base import Decoder, decoder_for
 from stream.formats.inputs import Input
 from stream.formats.times import UNIT_MS

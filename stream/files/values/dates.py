@@ -10,15 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from detectors.time_units import DAY_MS, HOUR_MS, MINUTE_MS
 from stream.files.arrays import Place, as_floats, as_text, matches, shown
 from stream.files.roles.names import PERFMON
 from stream.files.sources import Source
 from stream.files.values.numbers import Numbers
 from stream.files.values.zones import (
-    DAY_MS,
     EPOCH,
-    HOUR_MS,
-    MINUTE_MS,
     ZONE_NAME,
     WallClock,
     abbreviated_offset_ms,

@@ -9,9 +9,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from detectors.time_units import DAY_MS, HOUR_MS, MINUTE_MS
 from stream.files.roles.names import PERFMON, ZONE
 
-MINUTE_MS, HOUR_MS, DAY_MS = 60_000, 3_600_000, 86_400_000
 EPOCH = datetime(1970, 1, 1)
 _HOURS_AHEAD = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8}
 _HOURS_AHEAD |= {"HST": -10, "CEST": 2, "MESZ": 2, "EEST": 3, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12}

@@ -51,7 +51,11 @@ def records(draw):
     if draw(st.integers(0, 3)):
         return text
     at = draw(st.integers(0, len(text)))
-    return text[:at] + draw(st.sampled_from([b"", *map(bytes, zip(b'\0"\\,.-0e{}[] '))])) + text[at + draw(st.booleans()) :]
+    return (
+        text[:at]
+        + draw(st.sampled_from([b"", *map(bytes, zip(b'\0"\\,.-0e{}[] '))]))
+        + text[at + draw(st.booleans()) :]
+    )
 
 
 @settings(derandomize=True, max_examples=600, deadline=None)

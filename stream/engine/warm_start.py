@@ -1,21 +1,26 @@
-"""What one engine has learned from history, for another to take over, channel by channel."""
+"""A warm start: what one engine has learned from history, for another to take over, channel by channel."""
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from detectors.baseline.day import DAY_MS
+from detectors.baseline.observer import Baseline
 from detectors.baseline.profiles import KEPT_DAYS
 from detectors.errors import TocsinError
+from detectors.registry import DEFAULT_DETECTOR
 from detectors.table import Table
+from detectors.time_units import DAY_MS
+from stream.control.questions import Reply
 from stream.engine import alert_state, seats, snapshot
-from stream.engine.catalog import Catalog
+from stream.engine.catalog import NOT_SERVED, Catalog
+from stream.engine.serving import Serving
+from stream.log_records import Teach
 from stream.texts import Texts
 
-LESSON_BYTES = 700_000  # before compression, so that any lesson fits in a record
+PIECE_BYTES = 700_000  # before compression, so that any piece fits in a record
 BASELINE, RELATIONS, ORDER = "baseline.channels", "baseline.relations", "order.series"
 # The tables that hold what was learned, each with its fields that are about the present instead, and stay.
 TAUGHT: dict[str, set[str]] = {
@@ -47,7 +52,7 @@ def _channels_checksum(catalog: Catalog, series: int) -> int:
 
 
 def write(catalog: Catalog, tables: dict[str, Table], series: Iterable[int]) -> Iterator[dict[str, np.ndarray]]:
-    """Lessons about these series, in the format of a snapshot. Every table has one entry for each channel."""
+    """Pieces about these series, in the format of a snapshot. Every table has one entry for each channel."""
     tables = {name: tables[name] for name in TAUGHT if name in tables}
     rows, channels = [], []
     for row in series:
@@ -56,7 +61,7 @@ def write(catalog: Catalog, tables: dict[str, Table], series: Iterable[int]) -> 
             rows.append((row, channel))
             channels.append(_Channel(key, name, checksum, not index))
     size = sum(table.rows.itemsize * table.rows_each for table in tables.values())
-    step = max(LESSON_BYTES // (size + max((len(one.key + one.name) for one in channels), default=0)), 1)
+    step = max(PIECE_BYTES // (size + max((len(one.key + one.name) for one in channels), default=0)), 1)
     for first in range(0, len(rows), step):
         owners, own = dict(zip(("series", "channel"), np.array(rows[first : first + step]).T, strict=True)), {}
         for name, table in tables.items():
@@ -65,7 +70,30 @@ def write(catalog: Catalog, tables: dict[str, Table], series: Iterable[int]) -> 
         yield snapshot.pack({"channels": channels[first : first + step]}, own)
 
 
-class Lesson:
+def take(
+    teach: Teach,
+    catalog: Catalog,
+    baseline: Baseline,
+    serving: Serving,
+    tables: Callable[[], dict[str, Table]],
+    now_ms: int,
+) -> Reply:
+    try:
+        piece = _Piece(teach.state, tables())
+    except TocsinError as error:
+        return Reply(teach.id, error=str(error))
+    rows = piece.rows(catalog)
+    news = piece.is_news(rows, baseline.channels)
+    if piece.has_guesses and news.any():
+        serving.scorer(DEFAULT_DETECTOR).forget(rows.series[news], rows.channels[news])  # which may add tables
+    piece.teach(catalog, tables(), rows, news, now_ms)
+    unheard = np.isin(rows.series, np.flatnonzero(tables()[ORDER].rows["count"]), invert=True)
+    refused = (rows.channels < 0) & (rows.channels != NOT_SERVED)
+    counts = {"unheard": piece.count_series(news & unheard), "refused": int(refused.sum())}
+    return Reply(teach.id, piece.count_series(news), counts=counts)
+
+
+class _Piece:
     def __init__(self, arrays: dict[str, np.ndarray], tables: dict[str, Table]) -> None:
         """One that does not fit these tables is a TocsinError."""
         stored = snapshot.unpack(arrays)
@@ -83,7 +111,7 @@ class Lesson:
         return Adopted(*catalog.rows(keys, distinct.tolist(), np.arange(len(names)), channel))
 
     def is_news(self, rows: Adopted, baseline: np.ndarray) -> np.ndarray:
-        """Of each channel: whether the lesson begins before all that is known, and more could be known."""
+        """Of each channel: whether its history begins before all that is known, and more could be known."""
         taught, news = self._tables[BASELINE], rows.channels >= 0
         known = baseline[["count", "born_ms", "last_ms"]][rows.channels[news]]
         is_older = (taught["born_ms"][news] < known["born_ms"]) & (taught["count"][news] > known["count"])
@@ -91,7 +119,7 @@ class Lesson:
         return news & (taught["count"] > 0)
 
     def count_series(self, news: np.ndarray) -> int:
-        """One whose channels fill several lessons counts in the first."""
+        """One whose channels fill several pieces counts in the first."""
         return sum(one.is_first for one, is_news in zip(self._channels, news, strict=True) if is_news)
 
     def teach(self, catalog: Catalog, tables: dict[str, Table], rows: Adopted, news: np.ndarray, now_ms: int) -> None:
