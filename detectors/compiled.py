@@ -3,19 +3,25 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils, event
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
+# Numba compiles a function again for each language that may call it. This is for Python, and the next for none.
+compiled = partial(njit, cache=True, no_cfunc_wrapper=True)
+helper = partial(register_jitable, no_cfunc_wrapper=True, forceinline=False)
 # For functions that make no arrays: without reference counting, whose atomic operations would cost more than a small
 # function's work.
-inline_kernel = njit(cache=True, nogil=True, _nrt=False, error_model="numpy", forceinline=True)  # type: ignore[call-overload]
-# The same for those that few samples reach, which would only make their callers long.
-seldom = njit(cache=True, nogil=True, _nrt=False, error_model="numpy")  # type: ignore[call-overload]
+_LEAN: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+kernel = compiled(nogil=True, **_LEAN)
+inline_kernel = helper(forceinline=True, **_LEAN)
+# For helpers that few samples reach, which would only make their callers long.
+seldom = helper(**_LEAN)
 
 
 @inline_kernel

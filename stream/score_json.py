@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from detectors.compiled import inline_kernel
+from detectors.compiled import inline_kernel, kernel
 from stream.events import ChannelScore, ScoreEvent, Scores
 from stream.formats.columns import numbered
 from stream.texts import Texts, copy
@@ -71,7 +71,7 @@ def _put_number(content: np.ndarray, at: int, numbers: np.ndarray, start: int) -
     return at + int(np.int64(length)), start + int(np.int64(length)) + 1
 
 
-@inline_kernel
+@kernel
 def _weave(
     keys: tuple[np.ndarray, np.ndarray],
     names: tuple[np.ndarray, np.ndarray],

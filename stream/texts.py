@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from detectors.compiled import inline_kernel, prefetch
+from detectors.compiled import inline_kernel, kernel, prefetch
 from detectors.table import Table
 from stream.formats.columns import slices
 
@@ -105,7 +105,7 @@ def copy(target: np.ndarray, at: int, source: np.ndarray, start: int, length: in
     return at + length
 
 
-@inline_kernel
+@kernel
 def _gather(source: np.ndarray, starts: np.ndarray, content: np.ndarray, edges: np.ndarray) -> None:
     for index in range(len(starts)):
         copy(content, edges[index], source, starts[index], edges[index + 1] - edges[index])
@@ -137,7 +137,7 @@ def _are_same(one: np.ndarray, other: np.ndarray) -> bool:
     return not different
 
 
-@inline_kernel
+@kernel
 def _number(
     content: np.ndarray,
     edges: np.ndarray,

@@ -1,9 +1,9 @@
 """Generated series of many kinds. The shipped weights have seen nothing else."""
 
 import numpy as np
-from numba import njit
 
 from detectors.base import History
+from detectors.compiled import compiled
 from detectors.time_units import DAY_MS, MINUTE_MS
 from stream.samples import series_key
 
@@ -18,7 +18,7 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
-@njit(cache=True)
+@compiled()
 def _filter(shocks: np.ndarray, keep: float) -> np.ndarray:
     out = shocks.copy()
     for row in range(1, len(out)):

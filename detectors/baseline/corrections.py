@@ -19,7 +19,7 @@ from detectors.baseline.profiles import (
     read,
     write,
 )
-from detectors.compiled import seldom
+from detectors.compiled import kernel, seldom
 from detectors.time_units import MINUTE_MS
 
 # A change that has just begun takes this many samples at most to show as a lasting one.
@@ -43,7 +43,7 @@ def _mend_day(state: Any, first: int, last: int, expected: float, deviation: flo
             write(state, DAY_ERRORS, minute // ERROR_MINUTES, error, False)
 
 
-@seldom
+@kernel
 def _unlearn(
     states: np.ndarray, row: int, start_ms: int, end_ms: int, expected: float, deviation: float, scratch: np.ndarray
 ) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from detectors.base import Frame, History, Names
 from detectors.baseline import channel, profiles, relations, resumption, slots
@@ -13,7 +12,7 @@ from detectors.baseline.channel import LARGEST, USUAL
 from detectors.baseline.deviations import SPARSE, Budget
 from detectors.baseline.level import SEED_SAMPLES
 from detectors.baseline.slots import BANK
-from detectors.compiled import LINE_BYTES, clip, inline_kernel, prefetch, prefetch_rows
+from detectors.compiled import LINE_BYTES, clip, compiled, helper, inline_kernel, prefetch, prefetch_rows
 from detectors.evidence.durations import HOME, TRACK
 from detectors.evidence.terms import RELATION, TRACKS
 from detectors.table import Table
@@ -42,7 +41,7 @@ def _fetch_ahead(states: np.ndarray, tracks: np.ndarray, later: int, sooner: int
     prefetch(start + 2 * profiles.index_of(profiles.DAY_ERRORS, state.error_step))
 
 
-@njit(cache=True, nogil=True)
+@helper()
 def _relate(frame: Frame, sample: int, states: np.ndarray, room: Any, related: np.ndarray, out: np.ndarray) -> None:
     cells, rows, values, scratch, found = room
     first, last, bank, banks = frame.first_cell[sample], frame.first_cell[sample + 1], 0, 1
@@ -63,7 +62,7 @@ def _relate(frame: Frame, sample: int, states: np.ndarray, room: Any, related: n
         bank += 1
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(nogil=True, error_model="numpy")
 def _observe(
     frame: Frame,
     states: np.ndarray,

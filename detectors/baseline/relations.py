@@ -3,14 +3,13 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from detectors.baseline import slots
 from detectors.baseline.day import CLIP_ERRORS
 from detectors.baseline.profiles import KEPT_DAYS
 from detectors.baseline.scale import EARLY_GAIN
 from detectors.baseline.slots import BANK
-from detectors.compiled import clip, inline_kernel
+from detectors.compiled import clip, helper, inline_kernel
 from detectors.time_units import DAY_MS
 
 RIDGE = 0.02
@@ -43,7 +42,7 @@ def _is_whole(state: Any, heard: float) -> bool:
     return state.total_weight - heard <= np.sqrt(state.unexplained) / 2 + 1e-4
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@helper(fastmath=True, error_model="numpy")
 def _fit(states: np.ndarray, rows: np.ndarray) -> None:
     """Each row of the inverse covariance holds one channel's regression on all the others."""
     size = len(rows)
@@ -97,7 +96,7 @@ def _learn_scale(state: Any, value: float, time_ms: int) -> float:
     return gain
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"}, error_model="numpy", nogil=True)
+@helper(fastmath={"reassoc", "contract"}, error_model="numpy")
 def relate(
     states: np.ndarray, rows: np.ndarray, values: np.ndarray, time_ms: int, scratch: np.ndarray, out: np.ndarray
 ) -> None:

@@ -1,14 +1,14 @@
 """A whole baseline from its level, its errors and its profiles, which is all that an older checkpoint holds."""
 
 import numpy as np
-from numba import njit
 
 from detectors.baseline import deviations, history, profiles, regimes, scale
 from detectors.baseline.level import SEED_SAMPLES
+from detectors.compiled import compiled
 from detectors.evidence.terms import TRACKS
 
 
-@njit(cache=True)
+@compiled()
 def resume(states: np.ndarray, tracks: np.ndarray) -> None:
     scratch = np.empty(2 * SEED_SAMPLES)
     for row, state in enumerate(states):

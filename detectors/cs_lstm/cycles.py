@@ -3,9 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-from detectors.compiled import inline_kernel
+from detectors.compiled import helper, inline_kernel
 from detectors.cs_lstm.settings import RETAINED
 
 # The search runs once per stride, and no lag is shorter, so a match never continues into the samples it forecasts.
@@ -33,7 +32,7 @@ def start(state: Any) -> None:
     state.steps, state.filled, state.recent[:], state.lag[:], state.lift[:] = STRIDE, 0, 0.0, STRIDE, 0.0
 
 
-@njit(cache=True, fastmath=True)
+@helper(fastmath=True)
 def _distances(recent: np.ndarray, scale: float, sums: np.ndarray, squares: np.ndarray) -> None:
     """Per earlier stretch, by its first sample: the sum and the variance of its differences from the latest."""
     sums[:], squares[:] = 0, 0
@@ -77,7 +76,7 @@ def push(state: Any, value: float, scale: float, scratch: np.ndarray) -> None:
         _search(state, scale, scratch)
 
 
-@njit(cache=True)
+@helper()
 def _search(state: Any, scale: float, scratch: np.ndarray) -> None:
     recent = state.recent
     later = recent[STRIDE:]
@@ -100,12 +99,12 @@ def _search(state: Any, scale: float, scratch: np.ndarray) -> None:
         ranks[max(best - 2, 0) : best + 3] = TAKEN
 
 
-@njit(cache=True, inline="always")
+@helper(forceinline=True)
 def ago(state: Any, samples: int) -> float:
     return state.recent[max(RETAINED + state.filled - samples, 0)]
 
 
-@njit(cache=True, inline="always")
+@helper(forceinline=True)
 def forecast(state: Any) -> tuple[float, float, float]:
     """What followed the matches: the best one's value, the mean of the middle three, and how far they disagree."""
     total, low, high = 0.0, np.inf, -np.inf

@@ -7,12 +7,11 @@ swapped without touching this state.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from detectors.base import Frame
 from detectors.baseline.channel import LARGEST
 from detectors.baseline.level import FOLLOW_SAMPLES, SEED_SAMPLES
-from detectors.compiled import LINE_BYTES, clip, inline_kernel, prefetch, prefetch_rows
+from detectors.compiled import LINE_BYTES, clip, compiled, inline_kernel, prefetch, prefetch_rows
 from detectors.cs_lstm import cycles, guesses
 from detectors.cs_lstm.guesses import FAST, GUESSES, MEDIUM, SLOW, SLOW_GUESSES, scale_of
 from detectors.cs_lstm.settings import RETAINED, Settings
@@ -83,7 +82,7 @@ def _write_inputs(
         features[column] = (cycles.ago(state, len(features) - column) - state.fast) * shrink
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _squash(values: np.ndarray) -> None:
     """In place, about the signed logarithm of one more than the size, which is what a float's bits read as a number."""
     for index in range(len(values)):
@@ -105,7 +104,7 @@ def _fetch_ahead(states: np.ndarray, today_misses: np.ndarray, later: int, soone
         prefetch(end - 4 * state.lag[match])
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(nogil=True, error_model="numpy")
 def _track(
     states: np.ndarray,
     today_misses: np.ndarray,

@@ -3,16 +3,16 @@
 from functools import partial
 
 import numpy as np
-from numba import njit
 from threadpoolctl import threadpool_limits
 
 from detectors.base import Arrays
+from detectors.compiled import compiled, helper
 from detectors.cs_lstm import branches
 from detectors.cs_lstm.settings import Settings
 from detectors.errors import TocsinError
 
 
-@njit(cache=True, fastmath=True, error_model="numpy", inline="always")
+@helper(fastmath=True, error_model="numpy", forceinline=True)
 def _tanh(x: np.float32) -> np.float32:
     # Lambert's continued fraction, which the compiler can vectorise; it is within 2e-6 over the clipped range.
     f = np.float32
@@ -23,7 +23,7 @@ def _tanh(x: np.float32) -> np.float32:
     return x * above / below
 
 
-@njit(cache=True, fastmath=True, error_model="numpy", nogil=True)
+@compiled(fastmath=True, error_model="numpy", nogil=True)
 def _recur(
     gates: np.ndarray,
     bias: np.ndarray,

@@ -1,10 +1,9 @@
 """CS-LSTM in the engine: it makes the network's inputs, and carries the LSTMs' state from batch to batch."""
 
 import numpy as np
-from numba import njit
 
 from detectors.base import Arrays, Forecasts, Frame, Infer, Names, Scorer
-from detectors.compiled import LINE_BYTES, inline_kernel, prefetch
+from detectors.compiled import LINE_BYTES, compiled, inline_kernel, prefetch
 from detectors.cs_lstm import features, guesses
 from detectors.cs_lstm.settings import RETAINED, Settings
 from detectors.model import Model
@@ -27,7 +26,7 @@ def _fetch_ahead(table: np.ndarray, rows: np.ndarray, index: int) -> None:
     prefetch(start + LINE_BYTES - 1)
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _gathered(table: np.ndarray, rows: np.ndarray, width: int) -> np.ndarray:
     """NumPy takes several times as long to index short rows of a record's field."""
     out = np.empty((len(rows), width), table.dtype)
@@ -38,7 +37,7 @@ def _gathered(table: np.ndarray, rows: np.ndarray, width: int) -> np.ndarray:
     return out
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _scatter(table: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
     for index, row in enumerate(rows):
         _fetch_ahead(table, rows, index)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.lib.recfunctions import repack_fields
 
 from detectors.base import Arrays, History
 from detectors.baseline.observer import observed
 from detectors.baseline.slots import BANK
+from detectors.compiled import compiled
 from detectors.diffusion import views
 from detectors.diffusion.settings import Settings
 from detectors.errors import TocsinError
@@ -26,7 +26,7 @@ class _Bank(NamedTuple):
     usuals: np.ndarray
 
 
-@njit(cache=True)
+@compiled()
 def _cut(bank: _Bank, end: int, seen: np.ndarray, traits: np.ndarray, target: np.ndarray) -> None:
     """The target is the undisturbed value, in the units in which the disturbed one is seen."""
     length = len(target)

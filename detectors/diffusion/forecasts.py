@@ -1,11 +1,10 @@
 """From imputed windows to a mean and a spread for each value."""
 
 import numpy as np
-from numba import njit
 
 from detectors.base import Forecasts
 from detectors.baseline.channel import LARGEST
-from detectors.compiled import clip, inline_kernel
+from detectors.compiled import clip, compiled, inline_kernel
 from detectors.diffusion import views
 from detectors.diffusion.windows import Due
 
@@ -29,7 +28,7 @@ def _is_step(value: float, guess: float, healthy: float) -> bool:
     return (value - guess) * (guess - healthy) > 0
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def fill(out: Forecasts, due: Due, imputed: np.ndarray, units: np.ndarray, channels: np.ndarray) -> None:
     """`imputed` and `units` are windows by families of masks by positions by slots.
 

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from detectors.base import Frame
 from detectors.baseline import slots
 from detectors.baseline.channel import USUAL
 from detectors.baseline.slots import BANK
+from detectors.compiled import compiled, helper
 from detectors.diffusion import views
 from detectors.diffusion.settings import MAX_WINDOW
 
@@ -78,7 +78,7 @@ class Due(NamedTuple):
         return Due(*by_window, self.samples[:samples], self.cells[:cells], self.usual[:cells], self.filled)
 
 
-@njit(cache=True)
+@helper()
 def _cut(state: State, series_row: int, rows: np.ndarray, end: int, count: int, due: Due) -> None:
     """Add the window of each bank that ends before sample `end`, and the next `count` samples to be judged by them."""
     series, length, first_window = state.series[series_row], due.seen.shape[2], due.filled[0]
@@ -110,7 +110,7 @@ def _cut(state: State, series_row: int, rows: np.ndarray, end: int, count: int, 
     series.judged += count
 
 
-@njit(cache=True)
+@helper()
 def _cut_waiting(state: State, series_row: int, rows: np.ndarray, hop: int, block: int, due: Due) -> None:
     series = state.series[series_row]
     # More than one hop waits only after a switch from a model that looked further ahead.
@@ -118,7 +118,7 @@ def _cut_waiting(state: State, series_row: int, rows: np.ndarray, hop: int, bloc
         _cut(state, series_row, rows, series.judged + hop + block, hop, due)
 
 
-@njit(cache=True)
+@compiled()
 def take(
     state: State, frame: Frame, usual: np.ndarray, starts: np.ndarray, layout: Layout, hop: int, block: int, due: Due
 ) -> None:
@@ -140,7 +140,7 @@ def take(
             _cut_waiting(state, series_row, rows, hop, block, due)
 
 
-@njit(cache=True)
+@compiled()
 def drain(state: State, series_rows: np.ndarray, layout: Layout, hop: int, block: int, due: Due) -> None:
     """Cut windows for all that waits, with whatever look-ahead there is."""
     for run, series_row in enumerate(series_rows):

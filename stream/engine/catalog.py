@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from detectors.base import Names
+from detectors.compiled import compiled
 from detectors.table import Table
 from stream.control.actions import Selector
 from stream.formats.columns import shared
@@ -47,7 +47,7 @@ class Full(Exception):
     wanted_channels: np.ndarray
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _find_channels(series: np.ndarray, channels: np.ndarray, rows: np.ndarray, name_hashes: np.ndarray) -> np.ndarray:
     found = rows.copy()
     for cell, row in enumerate(rows):

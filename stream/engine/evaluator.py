@@ -9,7 +9,7 @@ from detectors.baseline.acceptance import BY_AGE, NEVER
 from detectors.baseline.channel import LARGEST
 from detectors.baseline.observer import TOLERANCE
 from detectors.baseline.scale import ERROR_TO_DEVIATION
-from detectors.compiled import clip, inline_kernel, prefetch_rows, seldom
+from detectors.compiled import clip, inline_kernel, kernel, prefetch_rows
 from detectors.evidence import aggregation, sudden, terms
 from detectors.evidence.durations import AWAY, HOME, as_score
 from detectors.evidence.terms import LIVELINESS, RELATION, STUCK, TRACKS
@@ -156,7 +156,7 @@ def _judge_cell(tables: Any, forecasts: Any, cell: int, policy: Any, weights: np
     return evidence
 
 
-@seldom
+@kernel
 def _evaluate(
     tables: Any,
     catalog: np.ndarray,
@@ -272,7 +272,7 @@ class Evaluator:
         policies = catalog.table_of(_row, POLICY)[catalog.channels.rows["policy"][rows]].view(np.recarray)
         parts, channels = tables.parts[rows * SEATS + seat], tables.channels[rows].view(np.recarray)
         return not any(
-            part["blame"] >= 1 and _counts.py_func(part["value"] - part["expected"], part["expected"], policy, channel)
+            part["blame"] >= 1 and _counts(part["value"] - part["expected"], part["expected"], policy, channel)
             for part, policy, channel in zip(parts, policies, channels, strict=True)
         )
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
-from numba import njit
 
 from detectors.base import Frame
+from detectors.compiled import compiled
 from detectors.table import Table
 from stream.engine import counters
 from stream.engine.catalog import Catalog
@@ -16,7 +16,7 @@ from stream.samples import COUNTER
 GATE = np.dtype([("closed", "?")])
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _group_by_series(cells: np.ndarray, series_count: int) -> np.ndarray:
     """A stable counting sort."""
     starts = np.zeros(series_count + 1, np.int64)
@@ -30,7 +30,7 @@ def _group_by_series(cells: np.ndarray, series_count: int) -> np.ndarray:
     return order
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _build(
     cells: np.ndarray,
     order: np.ndarray,

@@ -10,7 +10,7 @@ import zlib
 import numpy as np
 
 from detectors.base import Frame, Names
-from detectors.compiled import inline_kernel
+from detectors.compiled import inline_kernel, kernel
 from detectors.table import Table
 
 RATE, MEAN, QUANTILE, BUCKET = "rate", "mean", "p95", "le="
@@ -36,7 +36,7 @@ def _read(name: str) -> tuple[float, int, int, int]:
     return 0.0, 0, 0, _NO_PART
 
 
-@inline_kernel
+@kernel
 def _fold(channels: np.ndarray, frame: Frame, cells: np.ndarray, histogram: np.ndarray) -> None:
     """`cells` are in order of `histogram`, role and bound."""
     count, first_bucket = np.nan, 0

@@ -11,7 +11,7 @@ import numpy as np
 
 from detectors.base import Frame
 from detectors.baseline.channel import LARGEST
-from detectors.compiled import clip, inline_kernel, seldom
+from detectors.compiled import clip, inline_kernel, kernel
 from detectors.table import Table
 from stream.engine import alerts, summaries
 from stream.engine.catalog import Catalog
@@ -99,7 +99,7 @@ def _turns(state: Any, kind: int, is_wrong: bool, time_ms: int, for_ms: float, c
     return lasted_ms >= for_ms if is_wrong else lasted_ms >= calm_ms and state.streak[kind] >= CALM_SAMPLES
 
 
-@seldom
+@kernel
 def _watch(states: np.ndarray, catalog: np.ndarray, rules: np.ndarray, frame: Frame, changes: np.ndarray) -> int:
     """Fill in `changes`, and return how many."""
     count = 0

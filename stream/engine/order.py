@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detectors.compiled import inline_kernel
+from detectors.compiled import inline_kernel, kernel
 from detectors.table import Table
 from stream.engine import cadence, rewind
 
@@ -216,7 +216,7 @@ def _hear(state: Any, sent_ms: int, time_ms: int) -> None:
         state.heard_ms = sent_ms
 
 
-@inline_kernel
+@kernel
 def _admit(work: Any, arrivals: np.ndarray) -> None:
     for index in range(len(arrivals)):
         cell = arrivals[index]
@@ -260,7 +260,7 @@ def _leap_wait_ms(work: Any, state: Any) -> float:
     return 3 * usual_ms if is_alone and cadence.is_regular(state) else 0.0
 
 
-@inline_kernel
+@kernel
 def _release_waited(work: Any, arrived_ms: int, wait_ms: int) -> None:
     for row in range(len(work.series)):
         state = work.series[row]
@@ -282,14 +282,14 @@ def _release_waited(work: Any, arrived_ms: int, wait_ms: int) -> None:
             _release_due(work, state)
 
 
-@inline_kernel
+@kernel
 def _drop(work: Any, series: np.ndarray) -> None:
     for row in series:
         while work.series[row].head:
             _pop_sample(work, work.series[row], FAILED)
 
 
-@inline_kernel
+@kernel
 def _list_held(work: Any) -> None:
     for state in work.series:
         row = state.head

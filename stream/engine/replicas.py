@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from detectors.compiled import inline_kernel, seldom
+from detectors.compiled import inline_kernel, kernel
 from detectors.table import Table
 from stream.engine.catalog import NOT_SERVED, Catalog, Full
 from stream.engine.memo import Memo
@@ -107,7 +107,7 @@ def _inherit(places: np.ndarray, first: int, own: int, time_ms: int) -> int:
     return own
 
 
-@seldom
+@kernel
 def _place(places: np.ndarray, keys: np.ndarray, cells: np.ndarray, found: np.ndarray, start: int) -> tuple[int, int]:
     """Fill in `found`. Stop at a cell that needs one more place, and return its index with the row of the last."""
     for index in range(start, len(cells)):

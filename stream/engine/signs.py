@@ -8,7 +8,7 @@ import numpy as np
 
 from detectors.base import Frame
 from detectors.baseline.support import OUTAGE_SHARE
-from detectors.compiled import argmax, inline_kernel, seldom
+from detectors.compiled import argmax, inline_kernel, kernel
 from detectors.table import Table
 from detectors.time_units import DAY_MS, MINUTE_MS
 from stream.engine import summaries
@@ -119,7 +119,7 @@ def _gets_worse(state: Any, time_ms: int, size: float) -> bool:
     return is_worse
 
 
-@seldom
+@kernel
 def find(states: np.ndarray, frame: Frame, judged: Evaluated, found: np.ndarray) -> int:
     """Fill in `found`, and return how much of it."""
     count = 0

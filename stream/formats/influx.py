@@ -8,8 +8,8 @@ import re
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from detectors.compiled import compiled, helper
 from stream.formats.base import GAVE_UP, MAX_BAD_SAMPLES, Cells, Decoder, Fault, Faults, Keys, Rows, joined
 from stream.formats.columns import numbered, resumed
 from stream.formats.inputs import Input
@@ -67,7 +67,7 @@ def _series(head: bytes) -> tuple[str, dict[str, str]]:
     return _unescaped(name), {_unescaped(tag): _unescaped(text) for tag, text in pairs}
 
 
-@njit(cache=True)
+@compiled()
 def _scan(data: np.ndarray, ends: np.ndarray) -> tuple[Any, ...]:
     """The three texts; each good line's record and width; its time; each bad line's record, line and problem; and
     the count of fields that hold text.
@@ -121,7 +121,7 @@ def _scan(data: np.ndarray, ends: np.ndarray) -> tuple[Any, ...]:
     return (*texts, lines[:good], times[:good], bad[:failed], text_count)
 
 
-@njit(cache=True)
+@helper()
 def _value(data: np.ndarray, at: int, end: int, numbers: np.ndarray, written: int) -> tuple[int, int, int]:
     """Where the value ends, how much of `numbers` is written after it, and its problem or -1."""
     stop = at
@@ -161,7 +161,7 @@ def _value(data: np.ndarray, at: int, end: int, numbers: np.ndarray, written: in
     return at, written, _BAD_VALUE
 
 
-@njit(cache=True)
+@helper()
 def _number_end(data: np.ndarray, start: int, end: int) -> int:
     """The end of the decimal number at `start`, or `start` if there is none."""
     first = start + (start < end and (data[start] == MINUS or data[start] == PLUS))
@@ -177,7 +177,7 @@ def _number_end(data: np.ndarray, start: int, end: int) -> int:
     return at
 
 
-@njit(cache=True)
+@helper()
 def _time(data: np.ndarray, at: int, end: int) -> tuple[int, float]:
     first = at + (at < end and data[at] == MINUS)
     stop = _digits_end(data, first, end)
@@ -189,7 +189,7 @@ def _time(data: np.ndarray, at: int, end: int) -> tuple[int, float]:
     return _skip_blanks(data, stop, end), -float(time) if first > at else float(time)
 
 
-@njit(cache=True)
+@helper()
 def _until(data: np.ndarray, at: int, end: int, one: int, other: int) -> int:
     """The first of two bytes that no backslash escapes, or the end of the line."""
     escaped = False
@@ -199,31 +199,31 @@ def _until(data: np.ndarray, at: int, end: int, one: int, other: int) -> int:
     return at
 
 
-@njit(cache=True)
+@helper()
 def _digits_end(data: np.ndarray, at: int, end: int) -> int:
     while at < end and ZERO <= data[at] <= ZERO + 9:
         at += 1
     return at
 
 
-@njit(cache=True)
+@helper()
 def _skip_blanks(data: np.ndarray, at: int, end: int) -> int:
     while at < end and data[at] in (SPACE, TAB, RETURN):
         at += 1
     return at
 
 
-@njit(cache=True)
+@helper()
 def _ends_value(data: np.ndarray, at: int, end: int) -> bool:
     return at >= end or data[at] in (COMMA, SPACE, NEWLINE, RETURN)
 
 
-@njit(cache=True)
+@helper()
 def _next_line(data: np.ndarray, at: int, end: int) -> int:
     return min(_until(data, at, end, NEWLINE, NEWLINE) + 1, end)
 
 
-@njit(cache=True)
+@helper()
 def _copy_line(data: np.ndarray, start: int, stop: int, text: np.ndarray, at: int) -> int:
     end = copy(text, at, data, start, stop - start)
     text[end] = NEWLINE

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from detectors.compiled import inline_kernel
+from detectors.compiled import inline_kernel, kernel
 from detectors.table import Table
 from stream.formats.base import Cells, Faults, Rows
 from stream.formats.columns import in_use
@@ -208,7 +208,7 @@ def _cut_object(
     return at, to, end, -1
 
 
-@inline_kernel
+@kernel
 def _cut_records(
     content: np.ndarray,
     ends: np.ndarray,
@@ -237,9 +237,8 @@ def _cut_records(
             count, all_gaps, at = count + 1, all_gaps + gaps, _skip(text, at, _IS_SPACE)
             goes_on = is_list and at < len(text) and text[at] == _COMMA
             at = _skip(text, at + goes_on, _IS_SPACE)
-        if (is_list and (at == len(text) or text[at] != _CLOSE_LIST)) or _skip(text, at + is_list, _IS_SPACE) < len(
-            text
-        ):
+        is_unclosed = is_list and (at == len(text) or text[at] != _CLOSE_LIST)
+        if is_unclosed or _skip(text, at + is_list, _IS_SPACE) < len(text):
             return 0, 0
     listed[max(end - 1, 1)] = _CLOSE_LIST
     return count, max(end, 2)

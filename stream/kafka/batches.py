@@ -12,9 +12,8 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 from crc32c import crc32c
-from numba import njit
 
-from detectors.compiled import inline_kernel
+from detectors.compiled import compiled, inline_kernel
 from stream.kafka.compression import decompress
 from stream.texts import Texts, copy
 
@@ -221,7 +220,7 @@ def _varint_bytes(number: int) -> int:
     return 1 + (number >= 1 << 6) + (number >= 1 << 13) + (number >= 1 << 20) + (number >= 1 << 27)
 
 
-@njit(cache=True)
+@compiled()
 def _find_batches(buffer: np.ndarray, batches: np.ndarray) -> np.ndarray:
     """A fetch may end in the middle of a batch, which is left for the next."""
     at = count = 0
@@ -247,7 +246,7 @@ def _find_batches(buffer: np.ndarray, batches: np.ndarray) -> np.ndarray:
     return batches[:count]
 
 
-@njit(cache=True)
+@compiled()
 def _read_records(
     buffer: np.ndarray, batches: np.ndarray, from_offset: int, next_offset: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[int], int]:
@@ -313,7 +312,7 @@ def _murmur2(keys: np.ndarray, start: int, end: int) -> int:
     return (state ^ (state >> 15)) & 0x7FFFFFFF
 
 
-@njit(cache=True)
+@compiled()
 def _write_batches(
     keys: np.ndarray, key_ends: np.ndarray, values: np.ndarray, value_ends: np.ndarray, partitions: int, time_ms: int
 ) -> tuple[np.ndarray, list[tuple[int, int, int]]]:

@@ -1,20 +1,23 @@
 import numpy as np
 import pytest
+from numba import njit
 
 from detectors.baseline import channel, profiles
 from detectors.baseline.profiles import DAY, DAY_MINUTES, HISTORY
 
+clear, is_marked, read, write = map(njit, (profiles.clear, profiles.is_marked, profiles.read, profiles.write))
+
 
 def filled(values):
     state = np.zeros(1, channel.STATE)[0]
-    profiles.clear(state, 0.0)
+    clear(state, 0.0)
     for minute, value in enumerate(values):
-        profiles.write(state, DAY, minute, value, False)
+        write(state, DAY, minute, value, False)
     return state
 
 
 def day(state):
-    return np.array([profiles.read(state, DAY, minute) for minute in range(DAY_MINUTES)])
+    return np.array([read(state, DAY, minute) for minute in range(DAY_MINUTES)])
 
 
 @pytest.mark.parametrize("size", [1e-30, 1e-9, 1, 7e11, 1e30])
@@ -34,8 +37,8 @@ def test_a_huge_job_leaves_the_quiet_hours_fine():
 def test_a_huge_value_in_the_history_leaves_the_day_and_the_marks_as_they_were():
     state = filled(np.linspace(-1, 1, DAY_MINUTES))
     before = day(state)
-    profiles.write(state, HISTORY, 3, 5.0, True)
-    profiles.write(state, HISTORY, 4, -1e12, False)
+    write(state, HISTORY, 3, 5.0, True)
+    write(state, HISTORY, 4, -1e12, False)
     np.testing.assert_array_equal(day(state), before)
-    assert [profiles.is_marked(state, HISTORY, slot) for slot in (3, 4)] == [True, False]
-    assert profiles.read(state, HISTORY, 4) == pytest.approx(-1e12, rel=3e-4)
+    assert [is_marked(state, HISTORY, slot) for slot in (3, 4)] == [True, False]
+    assert read(state, HISTORY, 4) == pytest.approx(-1e12, rel=3e-4)
