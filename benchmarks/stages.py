@@ -29,6 +29,7 @@ from stream.layout import Layout
 from stream.log_records import Progress, Tick
 from stream.memory import collect_rarely, keep_freed_memory
 from stream.settings import Settings
+from stream.texts import Texts
 
 PARTITIONS, FETCH_SAMPLES, ROUNDS, WARM_UP_STEPS = 4, 30_000, 40, 70
 BATCHES, DECODING, LOG = "Kafka's record batches", "Decoding JSON", "Splitting by partition, and the samples log"
@@ -59,8 +60,9 @@ class Pipeline:
             assert not output.rejections
             self._timed(INCIDENTS, self._track, number, output.pulses)
             for scores in output.scores:
-                messages = self._timed(ENCODING, self._encoder.scores, scores)
-                self._timed(BATCHES, pack, messages, self._now_ms, scores.key.tolist(), partitions=PARTITIONS)
+                keys = self._timed(ENCODING, Texts.of, scores.key.tolist())
+                messages = self._timed(ENCODING, self._encoder.scores, scores, keys)
+                self._timed(BATCHES, pack, messages, self._now_ms, keys, partitions=PARTITIONS)
 
     def _track(self, number, pulses):
         pulse, now_ms = Pulse(), self._now_ms

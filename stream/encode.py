@@ -33,10 +33,10 @@ class Encoder:
         self.format = format
         self._encode = (msgspec.json if format == "json" else msgspec.msgpack).Encoder().encode
 
-    def scores(self, scores: Scores) -> Texts:
-        """One message per sample."""
+    def scores(self, scores: Scores, keys: Texts | None = None) -> Texts:
+        """One message per sample. A caller that has their `keys` as a column saves making it again."""
         if self.format == "json":
-            return encode_scores(scores)
+            return encode_scores(scores, keys or Texts.of(scores.key.tolist()))
         series = list(map(parse_key, scores.key.tolist()))
         cells = map(
             ChannelScore,

@@ -12,6 +12,7 @@ from detectors.base import Infer
 from detectors.baseline import channel, corrections
 from detectors.registry import DEFAULT_DETECTOR
 from detectors.runner import Runner
+from stream.encode import Encoder
 from stream.engine.engine import Engine
 from stream.formats.base import decoder_for
 from stream.formats.inputs import Input
@@ -19,7 +20,6 @@ from stream.kafka.batches import pack, unpack
 from stream.log_records import Block, Progress, Record, Tick
 from stream.rules import Rule
 from stream.samples import Samples, series_key
-from stream.score_json import encode_scores
 from stream.settings import Settings
 from stream.texts import Texts
 
@@ -34,7 +34,8 @@ def precompile(detectors: Iterable[str], infer: Infer) -> None:
     for detector in detectors:
         engine = Engine(Settings.model_construct(detector=detector, rule=rules), infer, pulses=True)
         for scores in engine.process(records).scores:
-            encode_scores(scores)
+            Encoder().scores(scores)
+    decoder_for(Input()).decode([b'{"name":"x","value":0}'], time_ms[:1])
     corrections.unlearn(np.zeros(1, channel.STATE), 0, 0, 0, 0.0, 0.0)
     unpack(pack([b""], 0, [b""], partitions=2)[0][1], 0)
 

@@ -21,9 +21,8 @@ _TIME, _SCORE, _WARM, _WARMING_UP, _VALUE, _CHANNEL_END = 0, 1, 2, 3, 4, 8
 _COMMA, _COLON, _OPEN, _CLOSE = b",:{}"
 
 
-def encode_scores(scores: Scores) -> Texts:
-    keys, template = Texts.of(scores.key.tolist()), _template(scores.model)
-    distinct, channel = numbered(scores.channel.tolist())
+def encode_scores(scores: Scores, keys: Texts) -> Texts:
+    template, (distinct, channel) = _template(scores.model), numbered(scores.channel.tolist())
     names = Texts.of(list(map(msgspec.json.encode, distinct)))
     bands = np.stack([scores.value, scores.expected, scores.lower, scores.upper], 1).ravel()
     columns = _listed(scores.time_ms), _listed(scores.score), _listed(bands)

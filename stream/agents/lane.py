@@ -14,6 +14,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ from stream.agents.outbox import Outbox, Parcel
 from stream.agents.reconciling import Published, Reconciler
 from stream.agents.score_state import LaneState
 from stream.agents.scoring import Call, EngineFailed, Logged, Role, Scoring
+from stream.agents.turns import Turns
 from stream.events import Alert, Output
 from stream.kafka import checkpoints
 from stream.kafka.fetcher import Cursor
@@ -63,6 +65,7 @@ class Shared:
     metrics: Metrics
     may_work: asyncio.Event
     wake_fetcher: Callable[[], None]
+    turns: Turns
     published: Published
 
 
@@ -231,7 +234,8 @@ class Lane:
         edges = [edge for edge in (self.published, self._wary.start, self._wary.stop) if edge > first]
         entries = self._inbox[: bisect_left(self._inbox, min(edges), key=_offset_of)] if edges else self._inbox[:]
         is_new, is_wary = first >= self.published, first in self._wary
-        call, parcel = await self._in_thread(self._score, entries, is_new, is_wary)
+        score = partial(self._in_thread, self._score, entries, is_new, is_wary)
+        call, parcel = await (score() if self.is_slow else self._shared.turns.take(score))
         await self._shared.outbox.send(parcel)
         del self._inbox[: call.taken]
         self.offset = entries[call.taken - 1].offset + 1

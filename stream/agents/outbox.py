@@ -66,16 +66,16 @@ class Outbox:
     def parcel(self, output: Output, report: Report | None = None) -> Parcel:
         """Thread-safe."""
         parcel, rejections = Parcel(), list(output.rejections)
-        keys: list[bytes] = []
+        columns: list[Texts] = []
         pieces: list[Texts] = []
         for scores in output.scores:
             parcel.scored += len(scores.score)
             if self._only_anomalous:
                 scores = scores.take(np.flatnonzero(scores.score >= 1))
             if len(scores.score):
-                keys += scores.key.tolist()
-                pieces.append(self._encoder.scores(scores))
-        self._add(parcel, self._topics.scores, keys, Texts.joined(pieces), rejections)
+                columns.append(Texts.of(scores.key.tolist()))
+                pieces.append(self._encoder.scores(scores, columns[-1]))
+        self._add(parcel, self._topics.scores, Texts.joined(columns), Texts.joined(pieces), rejections)
         keys = [series_key(alert.name, alert.labels) for alert in output.alerts]
         self._add(parcel, self._topics.alerts, keys, list(map(self._encoder.event, output.alerts)), rejections)
         parcel.batches += self._wire.batches(

@@ -18,6 +18,7 @@ from stream.agents.reconciling import Published
 from stream.agents.score_state import LaneState, ScoreState, commit_of
 from stream.agents.scoring import Role, speeds_of
 from stream.agents.sorting import Sorter
+from stream.agents.turns import Turns
 from stream.kafka import checkpoints
 from stream.kafka.fetcher import Cursor, Fetch, Fetcher
 from stream.kafka.topics import Topics
@@ -62,7 +63,16 @@ class ScoreAgent:
         self._settings, self._sorter, self._wire, self._may_work = settings, sorter, wire, may_work
         self._pool = pool
         self._share = partial(
-            Shared, lambda: self._settings, wire, outbox, pool, self.loader, metrics, may_work, self.wake
+            Shared,
+            lambda: self._settings,
+            wire,
+            outbox,
+            pool,
+            self.loader,
+            metrics,
+            may_work,
+            self.wake,
+            Turns(settings.workers),
         )
         self._speeds = speeds_of(settings.rules())
         self._lanes: dict[Role, Lane] = {}

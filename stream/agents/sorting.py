@@ -18,8 +18,8 @@ from stream.log_records import Block, Part
 from stream.rules import Rules
 from stream.settings import Settings
 
-# A block costs as much as a hundred samples, so input partitions share blocks until they hold this much input.
-SHARED_BYTES = 1 << 19
+# A block costs as much as a hundred samples, so input partitions share blocks until each stands for this much input.
+SHARED_BYTES = 1 << 18
 
 Sizes = dict[tuple[str, int], tuple[int, int]]  # how many samples and values each input partition gave
 
@@ -63,7 +63,7 @@ def sort_input(arrivals: Sequence[Arrival], shaper: Shaper) -> Sorted:
     out = Sorted([[] for _ in range(shaper.layout.partitions)], [], {})
     for tp, records, *_ in arrivals:
         out.rejections.extend(Rejection("malformed", why, *tp, offset) for offset, why in records.unreadable)
-    for group in _groups(arrivals):
+    for group in _groups(arrivals, SHARED_BYTES * shaper.layout.partitions):
         block = _decode(group, shaper, out)
         owners = shaper.partitions(block.samples)
         for owner in np.flatnonzero(np.bincount(owners)).tolist():
@@ -71,7 +71,7 @@ def sort_input(arrivals: Sequence[Arrival], shaper: Shaper) -> Sorted:
     return out
 
 
-def _groups(arrivals: Sequence[Arrival]) -> Iterator[list[Arrival]]:
+def _groups(arrivals: Sequence[Arrival], full_bytes: int) -> Iterator[list[Arrival]]:
     """Those that are decoded in one go."""
     waiting: dict[Decoder, list[Arrival]] = {}
     sizes: dict[Decoder, int] = {}
@@ -80,7 +80,7 @@ def _groups(arrivals: Sequence[Arrival]) -> Iterator[list[Arrival]]:
             decoder = arrival.decoder
             waiting.setdefault(decoder, []).append(arrival)
             sizes[decoder] = sizes.get(decoder, 0) + arrival.records.size_bytes
-            if sizes[decoder] >= SHARED_BYTES:
+            if sizes[decoder] >= full_bytes:
                 del sizes[decoder]
                 yield waiting.pop(decoder)
     yield from waiting.values()

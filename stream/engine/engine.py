@@ -468,6 +468,9 @@ class Engine:
 
 def batches(frame: Frame) -> Iterator[Frame]:
     """The frame in pieces of about BATCH_CELLS."""
+    if 0 < len(frame.value) <= BATCH_CELLS:
+        yield frame
+        return
     cuts = np.unique(np.searchsorted(frame.first_cell, np.arange(0, len(frame.value), BATCH_CELLS)))
     for start, end in zip(cuts.tolist(), [*cuts[1:].tolist(), len(frame.series)], strict=True):
         if end > start:

@@ -166,9 +166,14 @@ def find(states: np.ndarray, frame: Frame, judged: Evaluated, found: np.ndarray)
 
 
 def _beats(time_ms: np.ndarray) -> list[int]:
-    if len(time_ms) and (beat := int(time_ms.min()) // BEAT_MS) == int(time_ms.max()) // BEAT_MS:
-        return [beat]
-    return np.unique(time_ms // BEAT_MS).tolist()
+    if not len(time_ms):
+        return []
+    beats = time_ms // BEAT_MS
+    if (span := beats.max() - (first := beats.min())) > 8 * len(beats):
+        return np.unique(beats).tolist()
+    is_beat = np.zeros(span + 1, bool)  # several times as fast
+    is_beat[beats - first] = True
+    return (first + np.flatnonzero(is_beat)).tolist()
 
 
 class Signs:
@@ -182,8 +187,9 @@ class Signs:
         catalog, found = self._catalog, np.empty(len(frame.series), FOUND)
         found = found[: find(self.series.reserve(len(catalog.names.series)), frame, judged, found)]
         time_ms = frame.time_ms
-        beats = _beats(time_ms), _beats(time_ms[~judged.warming_up])
-        pulse, samples = Pulse(beats=beats[0], warm_beats=beats[1], latest_ms=int(time_ms.max())), found["sample"]
+        beats = _beats(time_ms)
+        warm_beats = _beats(time_ms[~judged.warming_up]) if judged.warming_up.any() else beats.copy()
+        pulse, samples = Pulse(beats=beats, warm_beats=warm_beats, latest_ms=int(time_ms.max())), found["sample"]
         series = frame.series[samples]
         about = series, catalog.series.rows["policy"][series], time_ms[samples], judged.alerting[samples], found
         for row, index, at_ms, alerting, own in zip(*(column.tolist() for column in about), strict=True):

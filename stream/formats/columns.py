@@ -42,6 +42,8 @@ def flattened(groups: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
 
 def numbered[H: Hashable](items: Iterable[H]) -> tuple[list[H], np.ndarray]:
     """The distinct items, and each item's index among them."""
+    if type(items) is list and items and items[0] is items[-1] and items.count(items[0]) == len(items):
+        return items[:1], np.zeros(len(items), np.int32)
     numbers: dict[H, int] = defaultdict(count().__next__)
     indexes = np.fromiter(map(numbers.__getitem__, items), np.int32)
     return list(numbers), indexes
