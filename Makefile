@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE := detectors stream trainer tocsin
 
-.PHONY: install demo test lint bench senders requirements java
+.PHONY: install demo test long lint bench senders requirements java
 
 install: .venv/installed .venv/fresh
 
@@ -10,7 +10,11 @@ demo: java .venv/fresh
 	$(BIN)/tocsin demo $(ARGS)
 
 test: java install
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# Every kind of fault on three brokers, and the upgrade of a running 0.1.0.
+long: java install
+	$(BIN)/pytest -m long $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

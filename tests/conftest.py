@@ -33,7 +33,11 @@ def bootstrap(tmp_path_factory):
             yield broker.bootstrap
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
     for item in items:
         if "bootstrap" in item.fixturenames:
             item.add_marker(pytest.mark.kafka)
+    # Files with a broker take minutes, so they go first. The quick ones then fill the gaps at the end.
+    slow = {item.path for item in items if item.get_closest_marker("kafka")}
+    items.sort(key=lambda item: item.path not in slow)

@@ -81,7 +81,8 @@ class CsLstmScorer(Scorer):
         """Give channels that are new to this model a zero state, from which it was trained, and a fresh seasonal
         reading."""
         count = len(self.names.channels)
-        states, memories = self._guesses.reserve(count), self._memories.reserve(count)
+        # A field of one row is contiguous, and Numba would compile each loop again for it.
+        states, memories = self._guesses.reserve(count), self._memories.reserve(max(count, 2))
         sizes = memories["h"].shape[1], memories["today_misses"].shape[1]
         needed = max(settings.context_width, settings.seasonal_width, sizes[0]), max(settings.window, sizes[1])
         if needed != sizes:

@@ -84,7 +84,8 @@ class Instance:
 
     def metric(self, name, **labels):
         """The sum of the samples of /metrics that have this name and these labels."""
-        samples = (s for family in text_string_to_metric_families(self.get("/metrics")[1]) for s in family.samples)
+        own = "\n".join(line for line in self.get("/metrics")[1].splitlines() if line.startswith(name))
+        samples = (s for family in text_string_to_metric_families(own) for s in family.samples)
         return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
 
     def workers(self):

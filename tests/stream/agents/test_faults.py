@@ -56,12 +56,21 @@ def test_an_instance_that_is_frozen_past_its_session_again_and_again_scores_ever
         chaos.verify()
 
 
-def test_after_every_kind_of_fault_the_output_is_that_of_an_unbroken_replay(cluster, tmp_path):
+@pytest.mark.parametrize(
+    "faults",
+    [
+        pytest.param(
+            ("refuse_output", "kill_instance", "kill_worker", "freeze_worker", "wrong_clock"), id="the quick kinds"
+        ),
+        pytest.param(FAULTS, id="every kind", marks=pytest.mark.long),
+    ],
+)
+def test_after_faults_the_output_is_that_of_an_unbroken_replay(cluster, tmp_path, faults):
     with (
         Deployment(cluster.bootstrap, tmp_path, CONFIG) as deployment,
         Chaos(deployment, cluster, random.Random(0)) as chaos,
     ):
-        for fault in FAULTS:
+        for fault in faults:
             chaos.inflict(fault)
         chaos.settle()
         chaos.verify()

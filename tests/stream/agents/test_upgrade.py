@@ -80,6 +80,7 @@ def test_series_stay_warm_where_they_were_and_open_alerts_end_under_their_ids(bo
         assert {score["model"] for score in assert_goes_on(deployment)} == {"queues@v2", "curriculum@shipped"}
 
 
+@pytest.mark.long
 def test_a_running_instance_of_the_release_is_stopped_and_replaced(bootstrap, tmp_path):
     archive, release = tmp_path / "release.zip", tmp_path / "release"
     command = ["git", "archive", "--output", archive, RELEASE_COMMIT]
