@@ -28,6 +28,12 @@ bench: java install
 	$(BIN)/uv venv --quiet --allow-existing --python 3.14 .venv/peer
 	$(BIN)/uv pip install --quiet --python .venv/peer --group peer
 	$(BIN)/python -m benchmarks.pipeline $(ARGS)
+ifndef ARGS
+	$(BIN)/python -m benchmarks.waits --only partitions
+	$(BIN)/python -m benchmarks.endurance scale
+	$(BIN)/python -m benchmarks.engine --only memory
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.diffusion speed
+endif
 
 # Real Telegraf, OpenTelemetry Collector and Prometheus 3, end to end. Building them needs Go, and some minutes.
 senders: java install

@@ -10,11 +10,12 @@ from contextlib import contextmanager
 import numpy as np
 from aiokafka.structs import TopicPartition
 
-from benchmarks.rig import INTERVAL_S, PATIENT, START_S, Load, deployments, parser_with_broker, running
+from benchmarks.rig import INTERVAL_S, PATIENT, START_S, deployments, parser_with_broker, running, warmed_up
 from stream.events import decode_event
 
 SERIES = 1000
-WARM_UP_STEPS = 300  # past the first window of every peer
+# Past the first window of every peer; for the z-score, until the JIT compiler has done its work.
+WARM_UP_STEPS = {"tocsin": 300, "zscore": 3000, "rcf": 300, "river": 300, "krcf": 300}
 ROUNDS = 3
 ROUND_SAMPLES = {"tocsin": 1_000_000, "zscore": 1_000_000, "rcf": 30_000, "river": 50_000, "krcf": 30_000}
 PEERS = {
@@ -23,6 +24,8 @@ PEERS = {
     "river": "Quix Streams + River",
     "krcf": "Quix Streams + krcf",
 }
+FORESTS = {"rcf", "krcf"}
+QUICK = 'partitions = 1\nbatch_wait = "20ms"\n'
 LATENCY_S = 15
 # River pauses once in this many samples of a series. A run that is shorter would have one pause too many, or none.
 WINDOW_STEPS = 250
@@ -54,13 +57,12 @@ def latency_ms(deployment, system, load, rate):
 
 
 @contextmanager
-def warmed_up(new_deployment, kind, config, per_message):
+def started(new_deployment, kind, config, per_message):
     with new_deployment(PATIENT + config) as deployment, running(deployment, kind) as system:
-        load = Load(deployment, SERIES, keyed=kind != "tocsin", per_message=per_message)
-        # For the z-score, until the JIT compiler has done its work.
-        load.send(2_000_000 if kind == "zscore" else WARM_UP_STEPS * SERIES)
-        system.finish(load)
-        yield system, load
+        yield (
+            system,
+            warmed_up(deployment, system, SERIES, WARM_UP_STEPS[kind], keyed=kind != "tocsin", per_message=per_message),
+        )
 
 
 def print_latency(name, system, load, rate):
@@ -71,9 +73,9 @@ def print_latency(name, system, load, rate):
 def compare(new_deployment, peers, title, config, per_message, with_latency):
     """tocsin and each peer take turns, since a shared machine's speed drifts."""
     print(f"\n{title}")
-    with warmed_up(new_deployment, "tocsin", config, per_message) as (tocsin, own_load):
+    with started(new_deployment, "tocsin", config, per_message) as (tocsin, own_load):
         for kind in peers:
-            with warmed_up(new_deployment, kind, config, per_message) as (peer, load):
+            with started(new_deployment, kind, config, per_message) as (peer, load):
                 turns = (peer, load, ROUND_SAMPLES[kind]), (tocsin, own_load, ROUND_SAMPLES["tocsin"])
                 rates = np.array([[system.rate(*given) for system, *given in turns] for _ in range(ROUNDS)])
                 (theirs, ours), ratios = np.median(rates, 0), rates[:, 1] / rates[:, 0]
@@ -84,7 +86,9 @@ def compare(new_deployment, peers, title, config, per_message, with_latency):
                 if with_latency and kind == "river":
                     print_latency("River at half its rate", peer, load, theirs / 2)
                     print_latency("tocsin at the same", tocsin, own_load, theirs / 2)
-        for share in (0.1, 0.5, 0.8) if with_latency else ():
+                    with started(new_deployment, "tocsin", QUICK, per_message) as quick:
+                        print_latency("tocsin set for latency, at the same", *quick, theirs / 2)
+        for share in (0.1, 0.5) if with_latency else ():
             print_latency(f"tocsin at {share:.0%} of its own rate", tocsin, own_load, share * ours)
 
 
@@ -100,7 +104,8 @@ def main() -> None:
             compare(new_deployment, arguments.peers, title, "", 1, "latency" in parts)
         if "batched" in parts:
             title = "100 samples per message in, only anomalous scores out"
-            compare(new_deployment, arguments.peers, title, 'publish_scores = "anomalous"', 100, False)
+            peers = [kind for kind in arguments.peers if kind not in FORESTS]  # whose cost is all in the detector
+            compare(new_deployment, peers, title, 'publish_scores = "anomalous"', 100, False)
 
 
 if __name__ == "__main__":

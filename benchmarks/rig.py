@@ -201,11 +201,11 @@ class Peer(System):
         return sum(commit.offset for commit in commits.values()) >= load.messages
 
 
-def warmed_up(deployment, system, series):
-    load = Load(deployment, series)
-    load.send(WARM_UP_STEPS * series)
+def warmed_up(deployment, system, series, steps=WARM_UP_STEPS, **load_options):
+    load = Load(deployment, series, **load_options)
+    load.send(steps * series)
     system.finish(load)
-    assert system.metric("tocsin_series_warming_up") == 0
+    assert isinstance(system, Peer) or system.metric("tocsin_series_warming_up") == 0
     return load
 
 

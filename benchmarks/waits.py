@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import time
 import urllib.request
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -102,7 +103,12 @@ def web_page(deployment):
             title = f"ui, until it has {get('status')['figures']['series']:,} series' latest scores"
             print(f"  {title:52} {page.cpu_seconds():6.1f} CPU-s {page.megabytes():6,.0f} MB")
             chart = f"series/{get('series')['series'][0]['id']}/chart?from=0&to={2**50}&channel=0"
-            for title, path in {"status": "status", "alerts": "alerts", "search": "series?q=7", "chart": chart}.items():
+            for title, path in {
+                "status": "status",
+                "incidents": "incidents",
+                "search": "series?q=7",
+                "chart": chart,
+            }.items():
                 before = page.cpu_seconds()
                 for _ in range(20):
                     get(path)
@@ -112,12 +118,19 @@ def web_page(deployment):
 
 
 def partitions(new_deployment):
-    for count in (4, 40):
-        with new_deployment(f"{PATIENT}partitions = {count}") as deployment, running(deployment) as system:
-            rate = system.rate(warmed_up(deployment, system, 1000), 1_000_000)
+    counts, runs = (4, 40), []
+    with ExitStack() as stack:
+        for count in counts:
+            deployment = stack.enter_context(new_deployment(f"{PATIENT}partitions = {count}"))
+            system = stack.enter_context(running(deployment))
+            runs.append((system, warmed_up(deployment, system, 1000)))
+        # In turns, since a machine's speed drifts.
+        rates = np.array([[system.rate(load, 1_000_000) for system, load in runs] for _ in range(3)])
+        for count, rate, (system, _) in zip(counts, np.median(rates, 0), runs, strict=True):
             print(
                 f"  {count} partitions of each topic: {rate:,.0f} samples per CPU-second, {system.megabytes():,.0f} MB"
             )
+    print(f"  ratio {np.median(rates[:, 1] / rates[:, 0]):.0%}")
 
 
 def main() -> None:

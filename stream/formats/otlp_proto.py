@@ -72,10 +72,11 @@ def proto_points(payloads: list[bytes], records: list[int], faults: Faults) -> t
         counts = histogram or (kind == "sum" and data.is_monotonic)
         delta = kind not in ("gauge", "summary") and data.aggregation_temporality == DELTA
         for point in data.data_points[:]:
-            field = "count" if histogram else point.WhichOneof("value")
             if histogram:
+                field = "count"
                 amount, total = point.count, point.sum if kind == "summary" or point.HasField("sum") else nan
             else:
+                field = point.WhichOneof("value")
                 amount, total = getattr(point, field or "", nan), nan
             spellings.append((context, name, *point.attributes[:]))
             times_ns = point.start_time_unix_nano, point.time_unix_nano

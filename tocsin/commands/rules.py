@@ -56,10 +56,12 @@ def apply(
             if is_new and index not in matched:
                 hint = "" if any(map(rule.matches_name, names)) else f"; {nearest(str(rule.name), names)}"
                 print(printable(f"No series so far matches the rule {rule_line(plain)}{hint}."))
+        expected = sum(reply.series for reply in replies)
         if dry_run:
-            print(f"That would change {sum(reply.series for reply in replies):,} series. Nothing was applied.")
+            print(f"That would change {expected:,} series. Nothing was applied.")
         else:
-            print(f"Applied. It changed {remote.set_rules(new).touched:,} series.")
+            # A lane that starts anew for these rules has them already, and so counts no change.
+            print(f"Applied. It changed {max(remote.set_rules(new).touched, expected):,} series.")
 
 
 @app.command()

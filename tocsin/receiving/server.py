@@ -133,8 +133,11 @@ class Receiver:
         return web.Response(body=generate_latest(self._registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
 
-async def _misdirected(_: web.Request) -> web.Response:
-    return web.Response(status=404, text=f"POST remote write to {RemoteWrite.path}, and OTLP to {OtlpHttp.path}\n")
+async def _misdirected(request: web.Request) -> web.Response:
+    advice = f"POST remote write to {RemoteWrite.path}, and OTLP to {OtlpHttp.path}\n"
+    if request.path in (RemoteWrite.path, OtlpHttp.path):
+        return web.Response(status=405, text=advice, headers={"Allow": "POST"})
+    return web.Response(status=404, text=advice)
 
 
 async def _alive(_: web.Request) -> web.Response:

@@ -166,7 +166,7 @@ def test_rules_that_need_another_lane_take_effect_without_a_restart(bootstrap, t
     with Plant(bootstrap, tmp_path) as plant:
         plant.start().wait_until_ready()
         plant.play(100)
-        assert "Applied" in plant.tocsin("rules", "apply", "rules.toml")
+        assert "Applied. It changed 1 series" in plant.tocsin("rules", "apply", "rules.toml")
         plant.play(100)
         latest = plant.events("scores", timestamp=plant.start_ms + 199 * MINUTE_MS)
         assert {(one["model"], one["warming_up"]) for one in latest if one["labels"]["host"] != "h0"} == {

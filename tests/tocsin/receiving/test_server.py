@@ -152,6 +152,11 @@ def test_a_bad_request_is_told_why(server, case):
     assert words.encode() in answer.body
 
 
+def test_a_browser_at_the_right_path_is_told_to_post(server):
+    status, advice = get(server.url + WRITE)
+    assert (status, advice.split()[0]) == (405, "POST")
+
+
 def test_a_request_may_be_larger_than_a_kafka_message(deployment, server):
     rng = random.Random(0)
     series = [Series({"__name__": "large", "id": rng.randbytes(4000).hex()}, [(T, index)]) for index in range(1500)]
