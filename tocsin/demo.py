@@ -47,7 +47,7 @@ def run_demo(port: int, duration_s: float | None) -> None:
             console.print(
                 f"Kafka is ready on {broker.bootstrap}. A generated plant sends {HISTORY_S // 60} minutes of history to"
                 f" the topic {native_topic(settings)}, then goes on live with a mishap every {MISHAP_EVERY_S} seconds."
-                " Ctrl-C stops it all.\n"
+                " An alert is about one series, and an INCIDENT would page you. Ctrl-C stops it all.\n"
             )
 
             def print_alerts() -> None:
@@ -58,7 +58,7 @@ def run_demo(port: int, duration_s: float | None) -> None:
                     return over.is_set() or time.monotonic() > ends
 
                 for event in follow_events(settings, "alerts", is_over=is_over):
-                    console.print(event_line(event))
+                    console.print("[dim]alert[/]   ", event_line(event))
                     ends = min(ends, max(due, time.monotonic() + 1))
 
             def print_incidents() -> None:

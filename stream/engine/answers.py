@@ -92,7 +92,7 @@ def _sentences(steering: Steering, row: int) -> Iterator[str]:
     if policy.gate and steering.intake.tables()["framing.gates"].reserve(row + 1)["closed"][row]:
         yield f"Its gate on {policy.gate.channel} is closed, so it raises nothing and learns nothing."
     for one in judged[-MOST_EXPLAINED:]:
-        effect = {"fine": "the like of it is quiet", "real": "a repeat pages", "normal": "it is the new normal"}
+        effect = {"fine": "similar faults raise no alert", "real": "a repeat pages", "normal": "it is the new normal"}
         yield (
             f"Alert {one.alert}, with {one.channel} {one.deviation:+.4g} from the expected, was called {one.verdict}"
             f" by action {one.action}: {effect[one.verdict]}."

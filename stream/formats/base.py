@@ -236,7 +236,8 @@ class Decoder(ABC):
                 reason += f" (and {len(others)} more in this record)"
             likely = looks_like(payloads[record] or b"") if cause == "malformed" else None
             if likely and likely != self.input.format:
-                reason += f"; the record looks like the {likely} format, but is read as {self.input.format}"
+                gloss = " (JSON with fields of your own)" if likely == "json" else ""
+                reason += f"; the record looks like the {likely} format{gloss}, but is read as {self.input.format}"
             rejected.append((record, cause, reason))
         return rejected
 

@@ -46,7 +46,7 @@ def parse_labels(raw: bytes) -> dict[str, Any]:
     try:
         return _LABELS[raw[0]](raw) or {}
     except msgspec.ValidationError:
-        raise ValueError("the labels must be an object of strings") from None
+        raise ValueError("the labels must be an object of strings, numbers or booleans") from None
 
 
 def named_keys() -> Keys:

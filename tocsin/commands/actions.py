@@ -87,7 +87,7 @@ def feedback(
     verdict: Annotated[
         Literal["fine", "real", "normal"] | None,
         typer.Argument(
-            help="fine: the like of it is to be quiet. real: a repeat is to page. normal: accept the change."
+            help="fine: similar faults are not to alert. real: a repeat is to page. normal: accept the change."
         ),
     ] = None,
     undo: Annotated[bool, typer.Option("--undo", help="Take back what was said of it.")] = False,

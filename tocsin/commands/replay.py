@@ -88,7 +88,7 @@ def replay(
         for page in pages[:TABLE_ROWS]:
             print(f"{_when(page.fired_at)}  {printable(page.summary)}")
     elif latest and not report:
-        note("Few alerts would page. To see those that do, add --incidents FILE.")
+        note("Alerts do not page; incidents do. To see those, add --incidents FILE.")
 
 
 def _report(path: Path, history: History, settings: Settings, model: Model | None) -> Report:
