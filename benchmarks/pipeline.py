@@ -16,7 +16,7 @@ from stream.events import decode_event
 SERIES = 1000
 # Past the first window of every peer; for the z-score, until the JIT compiler has done its work.
 WARM_UP_STEPS = {"tocsin": 300, "zscore": 3000, "rcf": 300, "river": 300, "krcf": 300}
-ROUNDS = 3
+ROUNDS = {"zscore": 9, "rcf": 3, "river": 3, "krcf": 3}
 ROUND_SAMPLES = {"tocsin": 1_000_000, "zscore": 1_000_000, "rcf": 30_000, "river": 50_000, "krcf": 30_000}
 PEERS = {
     "zscore": "Kafka Streams + z-score",
@@ -77,7 +77,7 @@ def compare(new_deployment, peers, title, config, per_message, with_latency):
         for kind in peers:
             with started(new_deployment, kind, config, per_message) as (peer, load):
                 turns = (peer, load, ROUND_SAMPLES[kind]), (tocsin, own_load, ROUND_SAMPLES["tocsin"])
-                rates = np.array([[system.rate(*given) for system, *given in turns] for _ in range(ROUNDS)])
+                rates = np.array([[system.rate(*given) for system, *given in turns] for _ in range(ROUNDS[kind])])
                 (theirs, ours), ratios = np.median(rates, 0), rates[:, 1] / rates[:, 0]
                 print(
                     f"  {PEERS[kind]:23} {theirs:9,.0f} samples per CPU-second; tocsin {ours:,.0f}:"

@@ -143,7 +143,7 @@ def _cut(payloads: Texts) -> tuple[Texts, np.ndarray, np.ndarray, memoryview]:
         raise _Unsuited
     # Room that is not written to costs nothing.
     stencils, listed = np.empty(size, np.uint8), np.empty(2 * size + 2, np.uint8)
-    edges, record, first_gap = np.empty((3, size // 2 + 1), np.int64)
+    edges, record, first_gap = np.empty((3, np.count_nonzero(payloads.content == _OPEN) + 1), np.int64)
     count, end = _cut_records(payloads.content, payloads.edges, stencils, listed, edges, record, first_gap)
     if count <= 0:
         raise _Unsuited
