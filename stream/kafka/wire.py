@@ -24,7 +24,7 @@ from stream.settings import Settings
 REQUEST_LIMIT_MS = 30_000
 RETRY_S = 0.25
 PARTITION_FETCH_BYTES = 1 << 20
-FETCH_BYTES = 24 << 20  # with many partitions, less would leave each lane too little to pay for a call
+FETCH_BYTES = 8 << 20
 MAX_REQUEST_BYTES = 1_046_528  # Azure Event Hubs refuses more
 # A failure that is not tried again for this long is of a partition that has gone to another instance, or is deleted.
 LAPSE_S = 5
