@@ -102,7 +102,7 @@ def web_page(deployment):
             wait_for(lambda: not get("status")["loading"], "the page", LIMIT_S)
             title = f"ui, until it has {get('status')['figures']['series']:,} series' latest scores"
             print(f"  {title:52} {page.cpu_seconds():6.1f} CPU-s {page.megabytes():6,.0f} MB")
-            chart = f"series/{get('series')['series'][0]['id']}/chart?from=0&to={2**50}&channel=0"
+            chart = f"series/{get('series')['rows'][0]['id']}/chart?from=0&to={2**44}&channel=value"
             for title, path in {
                 "status": "status",
                 "incidents": "incidents",
